@@ -1,0 +1,1 @@
+"""Counts, lessons, scores and verdicts. Nothing here does I/O."""

@@ -1,0 +1,58 @@
+"""A lesson is integer deltas to counts. Its record keeps them, so it can be taken away exactly."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from nbfilter.classifier.features import Cells, Features
+
+Label = Literal["spam", "ham"]
+Result = Literal["learned", "relabelled", "unchanged", "forgotten", "unknown"]
+
+OPERATOR = ""
+"""The reporter of a report that names no user."""
+
+
+class Lesson(msgspec.Struct, frozen=True, array_like=True):
+    reporter: str
+    label: Label
+    time: int
+    sizes: tuple[int, ...]
+    weights: tuple[int, ...]
+    """For each group of features, what it adds to their weighted counts."""
+    packed: bytes
+
+    @property
+    def features(self) -> Features:
+        return Features(self.sizes, self.packed)
+
+    def deltas(self) -> Cells:
+        column = int(self.label == "spam")
+        cells = np.zeros((sum(self.sizes), 4), np.int64)
+        cells[:, column] = 1
+        cells[:, column + 2] = np.repeat(self.weights, self.sizes)
+        return cells
+
+
+def by(reporter: str, lessons: Sequence[Lesson]) -> Lesson | None:
+    return next((lesson for lesson in lessons if lesson.reporter == reporter), None)
+
+
+def in_force(lessons: Sequence[Lesson]) -> Lesson | None:
+    """Which of a message's lessons is counted: the operator's, else the majority's earliest."""
+    if len(lessons) < 2:
+        return lessons[0] if lessons else None
+    votes = Counter(lesson.label for lesson in lessons)
+    return by(OPERATOR, lessons) or max(lessons, key=lambda lesson: votes[lesson.label])
+
+
+def result_of(old: Lesson | None, label: Label | None) -> Result:
+    """What a report of `label` (None: forget) does, given the reporter's earlier lesson."""
+    if label is None:
+        return "forgotten" if old else "unknown"
+    if old is None:
+        return "learned"
+    return "unchanged" if old.label == label else "relabelled"

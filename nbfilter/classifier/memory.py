@@ -1,0 +1,63 @@
+"""The spam classifier of the Python API: the daemon's features and scorers, without Redis."""
+
+from typing import Literal
+
+from nbfilter.classifier.features import Features
+from nbfilter.classifier.lessons import OPERATOR, Label, Result, by, result_of
+from nbfilter.classifier.table import Lessons, Table
+from nbfilter.classifier.verdict import Verdict, decide
+from nbfilter.mail.reading import Mail, check_is_mail, read
+from nbfilter.settings.schema import Settings
+
+HASH_KEY = bytes(8)
+"""A model that is never stored needs no secret."""
+
+
+def _read(message: bytes) -> Mail:
+    if not isinstance(message, bytes):
+        raise TypeError(f"a message is bytes, not {type(message).__name__}")
+    check_is_mail(message)
+    return read(message)
+
+
+def tokens(message: bytes) -> list[str]:
+    """The distinct features of a raw message. Raises NotMail for blank or binary input."""
+    return [token.decode() for token in _read(message).tokens]
+
+
+class Classifier:
+    """A spam filter in memory, with the daemon's default thresholds.
+
+    Messages are raw bytes. Blank or binary input raises NotMail.
+    """
+
+    def __init__(self, *, scorer: Literal["weighted", "textbook"] = "weighted") -> None:
+        if scorer not in ("weighted", "textbook"):
+            raise ValueError("scorer must be 'weighted' or 'textbook'")
+        self._settings = Settings(scorer=scorer)
+        self._table = Table()
+        self._lessons: dict[str, Lessons] = {}
+
+    def _report(self, message: bytes, label: Label | None) -> Result:
+        mail = _read(message)
+        lessons = self._lessons.pop(mail.id, ())
+        result = result_of(by(OPERATOR, lessons), label)
+        if result not in ("unchanged", "unknown"):
+            lessons = self._table.revise(lessons, OPERATOR, label, Features.of(mail, HASH_KEY))
+        if lessons:
+            self._lessons[mail.id] = lessons
+        return result
+
+    def learn(self, message: bytes, label: Label) -> Result:
+        """Teach "spam" or "ham". Returns "learned", "relabelled" or "unchanged"."""
+        if label not in ("spam", "ham"):
+            raise ValueError("label must be 'spam' or 'ham'")
+        return self._report(message, label)
+
+    def forget(self, message: bytes) -> Result:
+        """Take the message's lesson away. Returns "forgotten" or "unknown"."""
+        return self._report(message, None)
+
+    def classify(self, message: bytes) -> Verdict:
+        mail = _read(message)
+        return decide(mail, self._table.counts(Features.of(mail, HASH_KEY)), None, self._settings)

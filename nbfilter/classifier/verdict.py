@@ -1,0 +1,105 @@
+"""From counts to a verdict, with the evidence for it."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from nbfilter.classifier import personal, textbook, weighted
+from nbfilter.classifier.features import Counts
+from nbfilter.mail.reading import Mail
+from nbfilter.settings.schema import Settings
+
+MIN_LESSONS = 10
+"""Of each label, for any verdict but untrained."""
+MIN_LESSONS_TO_REJECT = 200
+EVIDENCE_SHOWN = 12
+GTUBE_SCORE = 1000.0
+
+
+class Evidence(NamedTuple):
+    """One feature's part in a score."""
+
+    feature: str
+    weight: float
+    """What it adds to the log-odds of spam."""
+    spam: int
+    """Spam lessons that had it."""
+    ham: int
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """What the model makes of a message."""
+
+    verdict: Literal["ham", "unsure", "spam", "untrained", "unscored"]
+    probability: float
+    """Of spam."""
+    score: float
+    """The log-odds of spam."""
+    evidence: tuple[Evidence, ...] = ()
+    """The strongest features first."""
+
+
+UNSCORED = Verdict("unscored", 0.5, 0.0)
+GTUBE_VERDICT = Verdict("spam", 1.0, GTUBE_SCORE, (Evidence("GTUBE", GTUBE_SCORE, 0, 0),))
+
+
+def log_odds(probability: float) -> float:
+    return math.log(probability / (1 - probability))
+
+
+def probability(score: float) -> float:
+    return 1 / (1 + math.exp(-max(score, -700)))
+
+
+def _evidence(mail: Mail, score: weighted.Score, counts: Counts) -> tuple[Evidence, ...]:
+    strongest = np.argsort(-np.abs(score.parts))[:EVIDENCE_SHOWN]
+    rows = strongest.tolist(), score.parts[strongest].tolist(), counts.cells[strongest].tolist()
+    return tuple(
+        [
+            Evidence(mail.tokens[index].decode(), weight, cell[1], cell[0])
+            for index, weight, cell in zip(*rows, strict=True)
+            if weight
+        ]
+    )
+
+
+def decide(mail: Mail, site: Counts, own: Counts | None, settings: Settings) -> Verdict:
+    """The verdict of the site's model, or of that and one user's `own`."""
+    if mail.gtube:
+        return GTUBE_VERDICT
+    counts = personal.together(site, own) if own else site
+    scorer = textbook if settings.scorer == "textbook" else weighted
+    score = scorer.score(mail.sizes, counts)
+    if own and own.ham + own.spam:
+        score = personal.drawn_to_lessons(score, counts, own)
+    chance = probability(score.total)
+    evidence = _evidence(mail, score, counts) if mail.tokens else ()
+    if min(counts.ham, counts.spam) < MIN_LESSONS:
+        return Verdict("untrained", chance, score.total, evidence)
+    if chance >= settings.spam_at:
+        return Verdict("spam", chance, score.total, evidence)
+    return Verdict(
+        "unsure" if chance > settings.unsure_at else "ham", chance, score.total, evidence
+    )
+
+
+def rejects(verdict: Verdict, site: Counts, settings: Settings) -> bool:
+    return (
+        settings.reject_at is not None
+        and verdict.verdict == "spam"
+        and verdict.probability >= settings.reject_at
+        and min(site.ham, site.spam) >= MIN_LESSONS_TO_REJECT
+    )
+
+
+def as_json(verdict: Verdict) -> dict[str, object]:
+    """As the HTTP API and `classify --json` give it."""
+    return {
+        "verdict": verdict.verdict,
+        "probability": verdict.probability,
+        "score": verdict.score,
+        "evidence": [item._asdict() for item in verdict.evidence],
+    }

@@ -1,0 +1,104 @@
+"""What the commands share: the options that name a model, the way to reach it, and output."""
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from nbfilter.engine.filter import Filter
+from nbfilter.metrics import Metrics
+from nbfilter.settings.load import Sources
+from nbfilter.settings.schema import Settings
+from nbfilter.store.client import Client
+from nbfilter.store.model import Store
+from nbfilter.store.private import PrivateRedis
+
+T = TypeVar("T")
+Command = Callable[..., None]
+
+FILE = click.Path(path_type=Path, dir_okay=False)
+_SKIPS_SHOWN = 20
+_FLAGS: dict[str, dict[str, Any]] = {
+    "redis": {"metavar": "URL", "help": "Your Redis. Default: a private one in the data folder."},
+    "data_dir": {"metavar": "DIR", "type": click.Path(), "help": "The data folder."},
+    "listen": {"metavar": "H:P", "help": "Where mail comes in. Default: 127.0.0.1:10025."},
+    "next_hop": {
+        "metavar": "URL",
+        "help": "smtp://H:P, lmtp://H:P, smtp+unix:PATH, lmtp+unix:PATH or maildir:PATH.",
+    },
+    "http": {"metavar": "H:P", "help": "The API and the console. Default: 127.0.0.1:8725."},
+    "workers": {"metavar": "N", "help": "Processes that filter mail. Default: 1."},
+    "reject_at": {"metavar": "P", "help": "Refuse spam from this probability up. Default: never."},
+    "scorer": {"type": click.Choice(["weighted", "textbook"]), "help": "Default: weighted."},
+}
+SERVE_FLAGS = ("listen", "next_hop", "http", "workers", "reject_at")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def with_settings(*more_flags: str) -> Callable[[Command], Command]:
+    """Add --config, --redis, --data-dir and `more_flags`, and pass them on as one Sources."""
+    names = (*more_flags, "redis", "data_dir")
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_sources(config: Path | None, **options: Any) -> None:
+            flags = {name: options.pop(name) for name in names}
+            command(Sources.find(config, flags), **options)
+
+        result: Command = with_sources
+        for name in reversed(names):
+            result = click.option(f"--{name.replace('_', '-')}", **_FLAGS[name])(result)
+        purpose = "Settings, in TOML. Default: /etc/nbfilter/nbfilter.toml, if there is one."
+        return click.option("--config", type=FILE, metavar="FILE", help=purpose)(result)
+
+    return decorate
+
+
+def on_model(settings: Settings, work: Callable[[Filter], Awaitable[T]]) -> T:
+    """Do work on the live model, starting the private Redis for it if need be."""
+
+    async def connected(url: str) -> T:
+        store = Store(Client(url))
+        try:
+            await store.open()
+            return await work(Filter(store, lambda: settings, Metrics()))
+        finally:
+            await store.client.close()
+
+    with ExitStack() as stack:
+        url = settings.redis or stack.enter_context(PrivateRedis(settings.data_dir).borrowed())
+        return asyncio.run(connected(url))
+
+
+def show(text: str, error: bool = False) -> None:
+    """Print one line. What is not printable is escaped, since it may come from a sender."""
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    click.echo(text, err=error)
+
+
+def show_skipped(skipped: Sequence[tuple[str, str]]) -> None:
+    for name, cause in skipped[:_SKIPS_SHOWN]:
+        show(f"skipped {name}: {cause}", error=True)
+    if len(skipped) > _SKIPS_SHOWN:
+        show(f"skipped {len(skipped) - _SKIPS_SHOWN:,} more", error=True)
+
+
+def progress_bar() -> Progress:
+    """On a terminal only. It has no thread of its own, since readers are forked under it."""
+    return Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        disable=not sys.stderr.isatty(),
+    )

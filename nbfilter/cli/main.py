@@ -1,0 +1,64 @@
+"""The `nbfilter` command. A mistake gives one line that names it, and no traceback."""
+
+import os
+import sys
+from typing import NoReturn
+
+import click
+from click.shell_completion import get_completion_class
+
+from nbfilter.cli import doctor, learning, operation, scoring
+from nbfilter.cli.common import show
+from nbfilter.errors import NbfilterError, SettingsError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="nbfilter", message="nbfilter %(version)s")
+def nbfilter() -> None:
+    """A Naive Bayes spam filter that stands in the mail path as an SMTP or LMTP proxy.
+
+    Settings come from flags, then NBFILTER_* variables, then the config file, then defaults.
+    `nbfilter config --sample` describes them all.
+    """
+
+
+@nbfilter.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a shell's completion script.
+
+    For example, in ~/.bashrc: eval "$(nbfilter completion bash)"
+    """
+    writer = get_completion_class(shell)
+    assert writer is not None
+    click.echo(writer(nbfilter, {}, "nbfilter", "_NBFILTER_COMPLETE").source())
+
+
+for _command in (
+    *(operation.serve, operation.config, operation.stats, operation.prune),
+    *(operation.export, operation.import_, doctor.doctor, learning.train, learning.forget),
+    *(scoring.classify, scoring.tokens, scoring.evaluate),
+):
+    nbfilter.add_command(_command)
+
+
+def _fail(cause: str, status: int) -> NoReturn:
+    show(f"nbfilter: {' '.join(cause.split())}", error=True)
+    sys.exit(status)
+
+
+def main() -> None:
+    try:
+        nbfilter.main(prog_name="nbfilter", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(2)
+    except click.ClickException as error:
+        _fail(error.format_message(), 2)
+    except click.Abort:
+        _fail("interrupted", 130)
+    except NbfilterError as error:
+        _fail(str(error), 2 if isinstance(error, SettingsError) else 1)
+    except OSError as error:
+        place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        _fail(f"{place}{error.strerror or error}", 1)

@@ -1,0 +1,176 @@
+"""`serve`, `config`, `stats`, `export`, `import` and `prune`."""
+
+import json
+import os
+import sys
+import tempfile
+from importlib import resources
+from pathlib import Path
+from typing import IO
+
+import click
+
+from nbfilter.classifier.verdict import MIN_LESSONS, MIN_LESSONS_TO_REJECT
+from nbfilter.cli.common import FILE, SERVE_FLAGS, json_option, on_model, show, with_settings
+from nbfilter.engine import stats as statistics
+from nbfilter.engine.filter import Filter
+from nbfilter.errors import BadInput
+from nbfilter.settings.load import Sources
+from nbfilter.settings.render import in_force
+from nbfilter.settings.serving import check_exposure
+from nbfilter.store import prune as pruning
+from nbfilter.store.export import read_export, write_export
+
+MAXMEMORY_SHARE = 0.7
+"""What the model can have of Redis's maxmemory. Redis needs the rest for itself."""
+
+
+@click.command()
+@with_settings(*SERVE_FLAGS)
+def serve(sources: Sources) -> None:
+    """Run the filter.
+
+    With no config file and no --next-hop, mail is delivered to a Maildir in the data folder.
+    SIGHUP reloads the settings. SIGTERM lets open transactions finish.
+    """
+    from nbfilter.daemon import supervisor  # noqa: PLC0415 (other commands start faster without it)
+
+    supervisor.serve(sources)
+
+
+def _shipped() -> dict[str, Path]:
+    """The files of config/ and systemd/: inside a wheel, or beside the package in a checkout."""
+    package = Path(str(resources.files("nbfilter")))
+    base = package / "shipped" if (package / "shipped").is_dir() else package.parent
+    files = [path for top in ("config", "systemd") for path in sorted((base / top).rglob("*"))]
+    return {path.name: path for path in files if path.is_file()}
+
+
+@click.command()
+@click.option(
+    "--sample",
+    metavar="NAME",
+    is_flag=False,
+    flag_value="nbfilter.toml",
+    help="Print a shipped file instead: nbfilter.toml, or NAME. `list` lists them.",
+)
+@with_settings(*SERVE_FLAGS)
+def config(sources: Sources, sample: str | None) -> None:
+    """Check the settings and print those in force, without secrets."""
+    if sample == "list":
+        click.echo("\n".join(_shipped()))
+    elif sample:
+        if sample not in _shipped():
+            raise click.UsageError(f"--sample: there is no {sample!r}; try --sample list")
+        click.echo(_shipped()[sample].read_bytes(), nl=False)
+    else:
+        settings = sources.load()
+        check_exposure(settings, settings.listen)
+        click.echo(f"# Config file: {sources.file or 'none'}\n{in_force(settings)}", nl=False)
+
+
+def _show_model(model: statistics.Stats) -> None:
+    state = f"untrained: verdicts start at {MIN_LESSONS} spam and {MIN_LESSONS} ham"
+    if model["trained"]:
+        state = (
+            "ready"
+            if model["may_reject"]
+            else f"tags; may reject at {MIN_LESSONS_TO_REJECT} of each"
+        )
+    show("messages  {spam:,} spam, {ham:,} ham".format(**model["messages"]))
+    show(f"features  {model['features']:,}")
+    show(f"records   {model['records']:,}")
+    show(f"size      {model['bytes'] / 1e6:.1f} MB")
+    show(f"users     {model['users']:,}")
+    show(f"state     {state}")
+
+
+@click.command()
+@json_option
+@with_settings()
+def stats(sources: Sources, as_json: bool) -> None:
+    """Show what the model has learned."""
+    model = on_model(sources.load(), lambda spam_filter: statistics.stats(spam_filter.store))
+    if as_json:
+        show(json.dumps(model))
+    else:
+        _show_model(model)
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@with_settings()
+def export(sources: Sources, file: Path) -> None:
+    """Write the site's and the users' models to FILE (- for standard output).
+
+    Mail flows meanwhile. The operator's reports wait for it.
+    """
+
+    def write(stream: IO[bytes]) -> None:
+        on_model(sources.load(), lambda spam_filter: write_export(spam_filter.store, stream))
+        stream.flush()
+
+    if str(file) == "-":
+        return write(sys.stdout.buffer)
+    if file.exists() and not file.is_file():
+        with file.open("wb") as device:
+            return write(device)
+    if not file.parent.is_dir():
+        raise BadInput(f"cannot write {file}: there is no folder {file.parent}")
+    with tempfile.TemporaryDirectory(prefix=f".{file.name}.", dir=file.parent) as folder:
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+            write(draft.file)
+            os.fsync(draft.fileno())
+        os.replace(draft.name, file)  # an earlier export survives a failure
+    return show(f"Wrote {file}, {file.stat().st_size / 1e6:.1f} MB.")
+
+
+@click.command("import")
+@click.argument("file", type=click.File("rb"))
+@click.option("--yes", is_flag=True, help="On a terminal, do not ask before replacing a model.")
+@with_settings()
+def import_(sources: Sources, file: IO[bytes], yes: bool) -> None:
+    """Replace all models with those in FILE. A damaged file changes nothing."""
+
+    async def work(spam_filter: Filter) -> statistics.Stats:
+        lessons = (await statistics.stats(spam_filter.store))["messages"]
+        if any(lessons.values()) and sys.stdin.isatty() and not yes:
+            question = "Replace the model of {spam:,} spam and {ham:,} ham?".format(**lessons)
+            click.confirm(question, abort=True, err=True)
+        try:
+            await read_export(spam_filter.store, file)
+        except BadInput as error:
+            raise BadInput(f"{file.name}: {error}; the live model is unchanged") from error
+        return await statistics.stats(spam_filter.store)
+
+    _show_model(on_model(sources.load(), work))
+
+
+@click.command()
+@click.option(
+    "--max-bytes",
+    type=click.IntRange(100_000),
+    metavar="N",
+    help="The budget. Default: max_model_bytes, or less to fit Redis's maxmemory.",
+)
+@with_settings()
+def prune(sources: Sources, max_bytes: int | None) -> None:
+    """Shrink the model to its memory budget now. The daemon also does this by itself."""
+    settings = sources.load()
+
+    async def work(spam_filter: Filter) -> pruning.Pruned:
+        store, budget = spam_filter.store, max_bytes or settings.max_model_bytes
+        if not max_bytes:
+            present = sum(size.bytes for size in (await pruning.sizes(store)).values())
+            for server in await store.client.servers():
+                if limit := server.get("maxmemory"):
+                    room = int(limit * MAXMEMORY_SHARE) - (server["used_memory"] - present)
+                    # A mistyped maxmemory must not cost the whole model.
+                    budget = min(budget, max(room, present // 2))
+        return await pruning.prune(store, budget)
+
+    pruned = on_model(settings, work)
+    show(
+        f"Dropped {pruned.features:,} features and {pruned.records:,} lesson records: "
+        f"{pruned.bytes_before / 1e6:.1f} MB is now {pruned.bytes_after / 1e6:.1f} MB."
+    )

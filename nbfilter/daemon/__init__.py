@@ -1,0 +1,1 @@
+"""The running daemon: a supervisor, and workers that share its listening sockets."""

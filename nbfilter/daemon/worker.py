@@ -1,0 +1,100 @@
+"""One worker: this wires the store, the filter, the proxy and the web together, and runs them."""
+
+import asyncio
+import gc
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from aiohttp import web
+
+from nbfilter.daemon.listeners import BACKLOG, Listeners
+from nbfilter.engine.filter import Filter
+from nbfilter.engine.upkeep import Upkeep
+from nbfilter.errors import SettingsError
+from nbfilter.metrics import Metrics
+from nbfilter.settings.load import Sources
+from nbfilter.settings.serving import Serving
+from nbfilter.smtp.proxy import Proxy
+from nbfilter.smtp.session import Session
+from nbfilter.store.client import Client
+from nbfilter.store.model import Store
+from nbfilter.web.app import make_app
+
+GRACE_SECONDS = 75
+"""How long open transactions get to finish. The unit's TimeoutStopSec is longer."""
+SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+_BEAT_SECONDS = 1
+# While the thread for large mail runs, the loop waits this long after each system call.
+_SWITCH_SECONDS = 0.0002
+
+
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """What the supervisor prepares for every worker."""
+
+    sources: Sources
+    serving: Serving
+    listeners: Listeners
+    redis_url: str
+    metrics: Metrics
+
+
+def _reload(shared: Shared) -> None:
+    with suppress(SettingsError):  # the supervisor has checked the same files, and reports on them
+        shared.serving.reload(shared.sources)
+
+
+async def _beat(supervisor: socket.socket) -> None:
+    while True:
+        with suppress(OSError):
+            supervisor.send(b".")
+        await asyncio.sleep(_BEAT_SECONDS)
+
+
+async def work(shared: Shared, number: int, supervisor: socket.socket) -> None:
+    """Serve until SIGTERM. Die at once if the supervisor does: senders will retry."""
+    loop, serving, stop = asyncio.get_running_loop(), shared.serving, asyncio.Event()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    loop.add_signal_handler(signal.SIGTERM, stop.set)
+    loop.add_signal_handler(signal.SIGINT, stop.set)
+    loop.add_signal_handler(signal.SIGHUP, _reload, shared)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+    supervisor.setblocking(False)
+    loop.add_reader(supervisor, os._exit, 1)
+
+    shared.metrics.use_row(number)
+    client = Client(shared.redis_url, serving.settings.score_from_replicas)
+    spam_filter = Filter(Store(client), lambda: serving.settings, shared.metrics)
+    proxy, upkeep = Proxy(serving, spam_filter, shared.metrics), Upkeep(spam_filter)
+    site = web.AppRunner(
+        make_app(serving, spam_filter, proxy.next_hop.extensions),
+        access_log=None,
+        auto_decompress=False,
+        keepalive_timeout=30,
+        shutdown_timeout=10,
+    )
+    await site.setup()
+    for listener in shared.listeners.http:
+        await web.SockSite(site, listener, backlog=BACKLOG).start()
+    # create_server takes unix sockets too, and unlike create_unix_server leaves their files alone.
+    servers = [
+        await loop.create_server(partial(Session, proxy), sock=listener, backlog=BACKLOG)
+        for listener in shared.listeners.mail
+    ]
+    background = asyncio.gather(upkeep.run(leader=number == 1), _beat(supervisor))
+    gc.freeze()  # what lives for ever need not be scanned again
+
+    await stop.wait()
+    for server in servers:
+        server.close()
+    await asyncio.gather(proxy.stop(GRACE_SECONDS), site.cleanup())
+    await upkeep.flush()
+    background.cancel()
+    with suppress(asyncio.CancelledError):
+        await background
+    await client.close()

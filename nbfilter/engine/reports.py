@@ -1,0 +1,143 @@
+"""One report, from a person: find its message, teach, and say what changed."""
+
+import asyncio
+from dataclasses import dataclass
+
+from nbfilter import log
+from nbfilter.classifier.features import Features
+from nbfilter.classifier.lessons import OPERATOR, Label, Result, by, in_force
+from nbfilter.classifier.verdict import Verdict
+from nbfilter.engine.filter import Filter
+from nbfilter.engine.teaching import Report, Share, settle_pending, teach_site, teach_user
+from nbfilter.engine.users import canonical
+from nbfilter.errors import NbfilterError, StoreUnavailable
+from nbfilter.mail.reading import Mail
+from nbfilter.store import sharing
+from nbfilter.store.keys import SITE
+
+FLUSH_SECONDS = 0.25
+"""How long a worker may hold a receipt before it writes it."""
+
+
+class UnknownId(NbfilterError):
+    """There is neither a receipt nor a lesson for this id."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    id: str
+    result: Result
+    before: Verdict
+    after: Verdict
+    site: Share | None
+    """What became of a user's report in the site model."""
+
+
+async def _features_by_id(spam_filter: Filter, mail_id: str, model: str | None) -> Features:
+    store, recent, settings = spam_filter.store, spam_filter.recent, spam_filter.settings()
+    await store.open()  # a receipt is checked against the present key
+    lesson = by(model or OPERATOR, (await store.record(model or SITE, mail_id)).lessons)
+    if lesson:
+        return lesson.features
+    await recent.flush(settings)
+    for wait in (0, 2 * FLUSH_SECONDS):  # another worker may not have written it yet
+        await asyncio.sleep(wait)
+        if features := await recent.features(mail_id, store.hash_key, settings):
+            return features
+        if lesson := in_force((await store.record(SITE, mail_id)).lessons):
+            return lesson.features
+    raise UnknownId("this id is unknown or has expired: send the message itself")
+
+
+async def _report(
+    spam_filter: Filter, subject: Mail | str, label: Label | None, user: str | None
+) -> Outcome:
+    store = spam_filter.store
+    model = spam_filter.model_of(user) if user else None
+    if isinstance(subject, str):
+        features = await _features_by_id(spam_filter, subject, model)
+        model = spam_filter.model_of(user) if user else None
+        mail = Mail(subject, [], features.sizes)
+    else:
+        mail, features = subject, Features.of(subject, store.hash_key)
+    before = await spam_filter.score(mail, features, model)
+    lesson, share = Report(mail.id, label, features), None
+    if model:
+        limit = spam_filter.settings().user_daily_lessons
+        result, share = await teach_user(store, model, lesson, limit)
+    else:
+        (result,) = await teach_site(store, [lesson])
+    after = await spam_filter.score(mail, features, model)
+    return Outcome(mail.id, result, before.verdict, after.verdict, share)
+
+
+def _count(spam_filter: Filter, outcome: Outcome, label: Label | None) -> None:
+    spam_filter.metrics.count("reports", outcome.result)
+    if outcome.result in ("learned", "relabelled"):
+        spam_filter.recent.tally("reports")
+        was = outcome.before.verdict
+        if was != "untrained" and (was == "spam") != (label == "spam"):
+            mistake = "missed_spam" if label == "spam" else "false_positive"
+            spam_filter.metrics.count("corrections", mistake)
+            spam_filter.recent.tally(mistake)
+
+
+async def report(
+    spam_filter: Filter, subject: Mail | str, label: Label | None, user: str | None, client: str
+) -> Outcome:
+    """Teach `label` (None: forget) about a message or an id, as `user` or else the operator.
+
+    Logs one line. Raises UnknownId or StoreUnavailable.
+    """
+    started = asyncio.get_running_loop().time()
+    facts = {
+        "id": subject if isinstance(subject, str) else subject.id,
+        "client": client,
+        "user": user and canonical(user, spam_filter.settings()),
+        "message_id": None if isinstance(subject, str) else subject.message_id,
+        "label": label or "forget",
+    }
+    try:
+        outcome = await spam_filter.store.keyed(lambda: _report(spam_filter, subject, label, user))
+    except (UnknownId, StoreUnavailable) as error:
+        spam_filter.metrics.count("reports", "failed")
+        log.event("report", "warning", **facts, result="failed", cause=str(error))
+        raise
+    _count(spam_filter, outcome, label)
+    log.event(
+        "report",
+        **facts,
+        result=outcome.result,
+        site=outcome.site,
+        before=round(outcome.before.score, 2),
+        after=round(outcome.after.score, 2),
+        ms=round((asyncio.get_running_loop().time() - started) * 1000),
+    )
+    return outcome
+
+
+async def forget_user(spam_filter: Filter, user: str, since: float) -> int:
+    """Undo a user's lessons from `since` on, in their model and the site's. Returns how many."""
+    store, limit = spam_filter.store, spam_filter.settings().user_daily_lessons
+    await store.open()
+    model, forgotten = spam_filter.model_of(user), 0
+    for mail_id in await store.mail_ids(model, since):
+        if lesson := by(model, (await store.record(model, mail_id)).lessons):
+            result, _ = await teach_user(
+                store, model, Report(mail_id, None, lesson.features), limit
+            )
+            forgotten += result == "forgotten"
+    await settle_pending(store, model, limit, older_than=-1)
+    return forgotten
+
+
+async def erase_user(spam_filter: Filter, user: str) -> None:
+    """Delete a user's model, and the history of mail from or to them."""
+    settings = spam_filter.settings()
+    await sharing.erase(spam_filter.store.client, spam_filter.model_of(user))
+    await spam_filter.recent.erase_history(
+        lambda entry: (
+            canonical(user, settings)
+            in [canonical(address, settings) for address in (entry.sender, *entry.recipients)]
+        )
+    )

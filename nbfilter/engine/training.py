@@ -1,0 +1,99 @@
+"""Teach or forget many messages: in a mixed order, a batch at a time, safe to run again."""
+
+import random
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from nbfilter.classifier.lessons import OPERATOR, Label, Result, by
+from nbfilter.classifier.verdict import MIN_LESSONS
+from nbfilter.engine.filter import Filter
+from nbfilter.engine.teaching import Report, teach_site, teach_user
+from nbfilter.errors import NotMail
+from nbfilter.sources.batches import BATCH_SIZE, Read, Reading, read_batches
+from nbfilter.sources.files import Item
+from nbfilter.store.keys import SITE
+from nbfilter.store.model import Store
+
+_ONE_SIDED_LESSONS = 50
+_REWEIGHING_ROUNDS = 1
+
+
+@dataclass(slots=True)
+class Tally:
+    results: Counter[Result] = field(default_factory=Counter)
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+    labels: dict[str, Label | None] = field(default_factory=dict)
+    """Of the messages met so far, by id."""
+
+    def new_reports(self, batch: Sequence[tuple[Item, Read | NotMail]]) -> list[Report]:
+        reports = []
+        for item, found in batch:
+            if isinstance(found, NotMail):
+                self.skipped.append((item.name, str(found)))
+            elif found.mail.id not in self.labels:
+                self.labels[found.mail.id] = item.label
+                reports.append(Report(found.mail.id, item.label, found.features))
+            elif self.labels[found.mail.id] != item.label:
+                self.skipped.append((item.name, "it was given as both spam and ham"))
+            else:
+                self.results["unchanged" if item.label else "unknown"] += 1
+        return reports
+
+
+async def _blind_lessons(store: Store, items: Sequence[Item]) -> list[str]:
+    """The lessons learned while the model knew one label only, if `items` bring the other.
+
+    A model that has seen only spam is sure of everything, so those lessons got almost no weight.
+    """
+    size = await store.size(SITE)
+    few, many = sorted([(size.spam, "spam"), (size.ham, "ham")])
+    brought = sum(item.label == few[1] for item in items)
+    if few[0] < MIN_LESSONS <= brought and many[0] >= _ONE_SIDED_LESSONS:
+        return await store.mail_ids(SITE)
+    return []
+
+
+async def _reweigh(store: Store, mail_ids: Sequence[str]) -> None:
+    for start in range(0, len(mail_ids), BATCH_SIZE):
+        some = mail_ids[start : start + BATCH_SIZE]
+        lessons = [by(OPERATOR, record.lessons) for record in await store.records(SITE, some)]
+        reports = [Report(i, n.label, n.features) for i, n in zip(some, lessons, strict=True) if n]
+        if reports:
+            await teach_site(store, reports, reweigh=True)
+
+
+async def train(
+    spam_filter: Filter,
+    items: Sequence[Item],
+    user: str | None,
+    fetch: Callable[[Sequence[Item]], Sequence[Item]],
+    on_done: Callable[[Sequence[Item]], None],
+) -> Tally:
+    """Report each item with its label, as `user` or the operator. A label of None forgets.
+
+    A lesson's weight depends on what came before it, so the labels are shuffled together.
+    """
+    store, settings, tally = spam_filter.store, spam_filter.settings(), Tally()
+    dice = random.Random(0)
+    items = dice.sample(items, len(items))
+    blind = [] if user else await _blind_lessons(store, items)
+    dice.shuffle(blind)
+    reading = Reading(store.hash_key, settings.subject_tag)
+    with closing(read_batches(items, reading, fetch)) as batches:
+        for batch in batches:
+            reports = tally.new_reports(batch)
+            if user:
+                model, limit = spam_filter.model_of(user), settings.user_daily_lessons
+                tally.results.update(
+                    [(await teach_user(store, model, r, limit))[0] for r in reports]
+                )
+            elif reports:
+                tally.results.update(await teach_site(store, reports))
+            on_done([item for item, _ in batch])
+    if blind:
+        everything = await store.mail_ids(SITE)
+        for _ in range(_REWEIGHING_ROUNDS):
+            await _reweigh(store, dice.sample(everything, len(everything)))
+    return tally

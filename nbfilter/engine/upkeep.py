@@ -1,0 +1,84 @@
+"""A worker's background duties: write receipts, finish pending lessons, prune."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import asdict
+
+from nbfilter import log
+from nbfilter.engine.filter import Filter
+from nbfilter.engine.reports import FLUSH_SECONDS
+from nbfilter.engine.teaching import PATIENCE_SECONDS, settle_pending
+from nbfilter.errors import StoreUnavailable
+from nbfilter.store import keys
+from nbfilter.store.prune import prune
+
+_PROBE_SECONDS = 1
+_SETTLE_SECONDS = 3
+_PRUNE_SECONDS = 10
+_CLOCK_SKEW_SECONDS = 60
+_PRUNE_LOCK_SECONDS = 120
+
+
+class Upkeep:
+    def __init__(self, spam_filter: Filter) -> None:
+        self._filter, self._store = spam_filter, spam_filter.store
+        self._settled_until = 0.0
+
+    async def flush(self) -> None:
+        with suppress(StoreUnavailable):
+            await self._filter.recent.flush(self._filter.settings())
+
+    async def _probe(self) -> None:
+        """Notice an outage, its end or a newer format, even when no mail comes."""
+        try:
+            await self._store.open()
+        except StoreUnavailable as error:
+            self._filter.redis_failed(error)
+        else:
+            self._filter.outage.worked()
+
+    async def _settle(self) -> None:
+        started, limit = time.time(), self._filter.settings().user_daily_lessons
+        for model in await self._store.users(active_since=self._settled_until):
+            # Younger marks belong to reports that are still running.
+            await settle_pending(self._store, model, limit, older_than=PATIENCE_SECONDS)
+        self._settled_until = started - _CLOCK_SKEW_SECONDS
+
+    async def _prune(self) -> None:
+        """One worker of all machines at a time, and never during an export."""
+        call = self._store.client.call
+        if await call("EXISTS", keys.of_model(keys.SITE).hold):
+            return
+        if not await self._store.client.lease(keys.UPKEEP_LOCK, _PRUNE_LOCK_SECONDS, "NX"):
+            return
+        started = time.monotonic()
+        try:
+            pruned = await prune(self._store, self._filter.settings().max_model_bytes)
+        finally:  # with many users a round is slow, so rest for longer
+            rest = min(max(20 * (time.monotonic() - started), 5), _PRUNE_LOCK_SECONDS)
+            await call("EXPIRE", keys.UPKEEP_LOCK, int(rest))
+        if pruned.features or pruned.records:
+            log.event("pruned", **asdict(pruned))
+
+    async def _every(self, seconds: float, duty: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            try:
+                await duty()
+            except StoreUnavailable:
+                pass  # the probe reports outages, and the next round tries again
+            except Exception as error:
+                self._filter.metrics.count("errors", "internal")
+                log.event("bug", "error", **log.fault(error))
+            await asyncio.sleep(seconds)
+
+    async def run(self, leader: bool) -> None:
+        """Until cancelled. Only the `leader` among a daemon's workers tends the models."""
+        duties = [self._every(FLUSH_SECONDS, self.flush), self._every(_PROBE_SECONDS, self._probe)]
+        if leader:
+            duties += [
+                self._every(_SETTLE_SECONDS, self._settle),
+                self._every(_PRUNE_SECONDS, self._prune),
+            ]
+        await asyncio.gather(*duties)

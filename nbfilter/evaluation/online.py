@@ -1,0 +1,58 @@
+"""Score each message and then teach it, as a running daemon with these reports would."""
+
+import random
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from nbfilter.classifier.lessons import OPERATOR, Label, by, result_of
+from nbfilter.classifier.table import Lessons, Table
+from nbfilter.classifier.verdict import decide
+from nbfilter.settings.schema import Settings
+from nbfilter.sources.batches import Read
+from nbfilter.sources.files import Item
+
+Feedback = Literal["all", "noisy", "errors"]
+
+NOISE = 0.03
+TAUGHT_AT_FIRST = 200
+
+
+class Judged(NamedTuple):
+    name: str
+    subject: str
+    spam: bool
+    score: float
+    verdict: str
+
+
+class Teacher:
+    """Decides what is reported after each message.
+
+    all: every true label. noisy: the same, but 3% are flipped. errors: after the first 200,
+    only messages on the wrong side of 0, which is what users really report.
+    """
+
+    def __init__(self, feedback: Feedback) -> None:
+        self._feedback, self._dice, self._seen = feedback, random.Random(1), 0
+
+    def report(self, spam: bool, score: float) -> Label | None:
+        self._seen += 1
+        if self._feedback == "noisy":
+            spam ^= self._dice.random() < NOISE
+        if self._feedback == "errors" and self._seen > TAUGHT_AT_FIRST and (score > 0) == spam:
+            return None
+        return "spam" if spam else "ham"
+
+
+def run_online(
+    messages: Iterable[tuple[Item, Read]], feedback: Feedback, settings: Settings
+) -> Iterator[Judged]:
+    table, teacher = Table(), Teacher(feedback)
+    records: dict[str, Lessons] = {}
+    for item, (mail, features, _) in messages:
+        verdict = decide(mail, table.counts(features), None, settings)
+        spam, lessons = item.label == "spam", records.get(mail.id, ())
+        label = teacher.report(spam, verdict.score)
+        if label and result_of(by(OPERATOR, lessons), label) != "unchanged":
+            records[mail.id] = table.revise(lessons, OPERATOR, label, features)
+        yield Judged(item.name, mail.subject, spam, verdict.score, verdict.verdict)

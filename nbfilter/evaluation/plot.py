@@ -1,0 +1,58 @@
+"""Draw the ROC, the learning curve and the histogram of scores. Needs the `plot` extra."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FormatStrFormatter
+
+from nbfilter.classifier.features import Floats
+from nbfilter.evaluation.measures import one_minus_roca
+from nbfilter.evaluation.online import Judged
+from nbfilter.evaluation.summary import scores_by_label
+
+_HAM, _SPAM = "#2a7fb8", "#cc4433"
+
+
+def draw_roc(axes: Axes, spam: Floats, ham: Floats, label: str | None = None) -> None:
+    """On logarithmic axes, since all that matters lies in one corner."""
+    cuts = np.unique(np.concatenate([spam, ham]))
+    lost = 100 * (1 - np.searchsorted(np.sort(ham), cuts, "right") / len(ham))
+    missed = 100 * np.searchsorted(np.sort(spam), cuts, "right") / len(spam)
+    axes.plot(np.maximum(lost, 50 / len(ham)), np.maximum(missed, 50 / len(spam)), label=label)
+    axes.set(xscale="log", yscale="log", xlabel="ham lost, %", ylabel="spam missed, %")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(FormatStrFormatter("%g"))
+    axes.grid(visible=True, alpha=0.3)
+
+
+def _draw_learning(axes: Axes, results: Sequence[Judged]) -> None:
+    ends = np.unique(np.geomspace(min(50, len(results)), len(results), 40).round().astype(int))
+    splits = [(end, *scores_by_label(results[:end])) for end in ends]
+    points = [
+        (end, one_minus_roca(spam, ham)) for end, spam, ham in splits if spam.size and ham.size
+    ]
+    axes.plot(*zip(*points, strict=True))
+    axes.set_yscale("symlog", linthresh=0.01)
+    axes.set(title="Learning curve", xlabel="messages", ylabel="(1-ROCA)% so far")
+    axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))
+    axes.grid(visible=True, alpha=0.3)
+
+
+def plot(results: Sequence[Judged], spam_score: float, file: Path) -> None:
+    spam, ham = scores_by_label(results)
+    figure = Figure(figsize=(13, 4), layout="constrained")
+    roc, learning, histogram = figure.subplots(1, 3)
+    draw_roc(roc, spam, ham)
+    roc.set_title("ROC")
+    _draw_learning(learning, results)
+    low, high = np.percentile(np.concatenate([spam, ham]), [0.5, 99.5])
+    for scores, label, colour in (ham, "ham", _HAM), (spam, "spam", _SPAM):
+        clipped = np.clip(scores, low, high)
+        histogram.hist(clipped, 60, (low, high), label=label, color=colour, alpha=0.7, log=True)
+    histogram.axvline(spam_score, color="black", linestyle="--", label="spam_at")
+    histogram.set(title="Scores", xlabel="log-odds of spam", ylabel="messages")
+    histogram.legend()
+    figure.savefig(file, dpi=100)

@@ -1,0 +1,104 @@
+"""One line for each event, as logfmt or JSON, on standard error.
+
+Values are escaped and shortened, so that a sender's text can neither start a line nor fill one.
+Under journald a line starts with its priority and has no time of its own.
+"""
+
+import json
+import logging
+import os
+import re
+import sys
+import time
+import traceback
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Literal
+
+Level = Literal["info", "warning", "error"]
+
+MAX_VALUE_CHARS = 400
+_MAX_TRACEBACK_CHARS = 3000
+_PRIORITIES = {"info": "<6>", "warning": "<4>", "error": "<3>"}
+_BARE = re.compile(r"[!#-<>-\[\]-~]+")
+
+_as_json = False
+_to_journal = False
+
+
+class _Libraries(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        event("library", "warning", name=record.name, text=record.getMessage(), **fault(error))
+
+
+def configure(log_format: str) -> None:
+    global _as_json, _to_journal
+    stream = os.fstat(sys.stderr.fileno())
+    _as_json = log_format == "json"
+    _to_journal = os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
+    logging.basicConfig(level=logging.WARNING, handlers=[_Libraries()], force=True)
+    # These two quote what clients sent, which may be a body or a token.
+    for name in ("mail.log", "aiohttp.server"):
+        logging.getLogger(name).disabled = True
+
+
+def fault(error: BaseException | None) -> dict[str, str]:
+    """Fields for an unexpected exception: its type and place. Its text might quote a message."""
+    if error is None:
+        return {}
+    frames = traceback.extract_tb(error.__traceback__)
+    places = " ".join(f"{os.path.basename(f.filename)}:{f.lineno}:{f.name}" for f in frames)
+    return {"error": type(error).__name__, "traceback": places[-_MAX_TRACEBACK_CHARS:]}
+
+
+def _logfmt(fields: Mapping[str, object]) -> str:
+    return " ".join(
+        [
+            f"{key}={json.dumps(value)}"
+            if isinstance(value, str) and not _BARE.fullmatch(value)
+            else f"{key}={value}"
+            for key, value in fields.items()
+        ]
+    )
+
+
+def event(kind: str, level: Level = "info", /, **fields: object) -> None:
+    """Write one line. Fields that are None are left out."""
+    line: dict[str, object] = {}
+    if not _to_journal:
+        line["time"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    line["level"], line["event"] = level, kind
+    for key, value in fields.items():
+        if isinstance(value, str) and len(value) > MAX_VALUE_CHARS and key != "traceback":
+            line[key] = value[:MAX_VALUE_CHARS] + "..."
+        elif value is not None:
+            line[key] = value
+    text = json.dumps(line) if _as_json else _logfmt(line)
+    with suppress(OSError):  # a log that cannot be written must not stop the mail
+        os.write(2, f"{_PRIORITIES[level] if _to_journal else ''}{text}\n".encode())
+
+
+class Outage:
+    """Logs when something starts to fail and when it works again, and nothing in between."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._since: float | None = None
+        self._failures = 0
+
+    @property
+    def active(self) -> bool:
+        return self._since is not None
+
+    def failed(self, cause: Exception) -> None:
+        self._failures += 1
+        if self._since is None:
+            self._since = time.monotonic()
+            event("outage_start", "error", of=self._name, cause=str(cause))
+
+    def worked(self) -> None:
+        if self._since is not None:
+            seconds = round(time.monotonic() - self._since, 1)
+            event("outage_end", of=self._name, seconds=seconds, failures=self._failures)
+            self._since, self._failures = None, 0

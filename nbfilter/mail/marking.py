@@ -1,0 +1,63 @@
+"""The only edits that nbfilter makes to a message, all on its raw CRLF bytes."""
+
+import re
+
+from nbfilter.mail.headers import MAX_HEADER_BYTES, MAX_VALUE_BYTES
+from nbfilter.mail.text import header_text
+
+_SLICE_BYTES = 64 * 1024
+_REST_OF_FIELD = rb"[^\n]*+\n?(?:[ \t][^\n]*+\n?)*+"
+_VERDICT_FIELD = re.compile(
+    rb"^x-(?:nbfilter|spam-flag|spam-status)[ \t]*:" + _REST_OF_FIELD, re.I | re.M
+)
+_CONTINUATION = re.compile(rb"(?:[ \t][^\n]*+\n?)*+")
+_BLANK_LINE = re.compile(rb"^\r?\n", re.M)
+_SUBJECT = re.compile(rb"^subject[ \t]*:[ \t]*(" + _REST_OF_FIELD + rb")", re.I | re.M)
+
+
+def without_verdict_fields(raw: bytes) -> bytes:
+    """Remove incoming copies of our verdict headers.
+
+    This looks all the way to the first blank line, since some mail stores take everything
+    before it for headers. It goes in slices, so that a huge header block lets other threads run.
+    """
+    kept: list[bytes] = []
+    position = 0
+    removing = False  # whether the last slice ended inside a field that is being removed
+    ended = False
+    while position < len(raw) and not ended:
+        end = raw.find(b"\n", position + _SLICE_BYTES) + 1 or len(raw)
+        if blank := _BLANK_LINE.search(raw, position, end):
+            end, ended = blank.start(), True
+        if removing and (rest := _CONTINUATION.match(raw, position, end)):
+            position = rest.end()
+        for found in _VERDICT_FIELD.finditer(raw, position, end):
+            kept.append(raw[position : found.start()])
+            position, removing = found.end(), True
+        removing = removing and position == end
+        kept.append(raw[position:end])
+        position = end
+    if sum(map(len, kept)) == position:
+        return raw
+    return b"".join([*kept, memoryview(raw)[position:]])
+
+
+def with_subject_tag(raw: bytes, tag: str) -> bytes:
+    """Put `tag` before the subject, unless it is there already. No other byte changes."""
+    blank = _BLANK_LINE.search(raw, 0, MAX_HEADER_BYTES)
+    subject = _SUBJECT.search(raw, 0, blank.start() if blank else MAX_HEADER_BYTES)
+    if not subject:
+        return b"".join([f"Subject: {tag}\r\n".encode(), joint(raw), raw])
+    if tag in header_text(subject[1][:MAX_VALUE_BYTES]):
+        return raw
+    view = memoryview(raw)
+    return b"".join([view[: subject.start(1)], tag.encode(), b" ", view[subject.start(1) :]])
+
+
+def joint(raw: bytes) -> bytes:
+    """What must stand between added headers and `raw`, so that neither changes the other."""
+    if raw.startswith((b" ", b"\t")):  # it would continue our last header
+        return b"\r\n"
+    if re.match(rb"From [ \t]*[^: \t]", raw):  # it would end the headers; Postfix does the same
+        return b"X-Mailbox-Line: "
+    return b""

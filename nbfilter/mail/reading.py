@@ -1,0 +1,134 @@
+"""From a message's bytes to its id and tokens. Any bytes will do, and time is bounded by limits."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nbfilter.errors import NotMail
+from nbfilter.mail import mime
+from nbfilter.mail.body import read_body
+from nbfilter.mail.header_tokens import header_tokens
+from nbfilter.mail.headers import Field, authored, first, split_fields
+from nbfilter.mail.identity import identify
+from nbfilter.mail.text import header_text
+from nbfilter.mail.words import MAX_WORD_CHARS, shape, undisguise, words
+
+GTUBE = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
+OPENING_WORDS = 70
+MAX_WORDS = 240
+_OPENING_CHUNKS = 50
+_OPENING_CHARS = 48
+_MAX_SUBJECT_CHARS = 400
+_STEM_CHARS = 5
+
+_FILTER_TAG = re.compile(r"[\[{(*]{1,5} ?(?:possible |suspected )?spam\?? ?[\]})*]{1,5}:?", re.I)
+_BINARY = re.compile(rb"[\x00-\x08\x10-\x1a\x1c-\x1f]")
+
+
+class Groups(NamedTuple):
+    """A message's tokens by kind. Stored lessons rely on this order: only add at the end."""
+
+    headers: list[str]
+    route: list[str]
+    opening_words: list[str]
+    opening_style: list[str]
+    opening_fragments: list[str]
+    later_words: list[str]
+    structure: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Mail:
+    id: str
+    tokens: list[bytes]
+    """Distinct, in UTF-8, group after group."""
+    sizes: tuple[int, ...]
+    """How many tokens each of Groups has."""
+    subject: str = ""
+    message_id: str | None = None
+    gtube: bool = False
+    hops: int = 0
+    own_hops: int = 0
+
+
+def _groups(fields: list[Field], subject: str, structure: mime.Structure, charset: str) -> Groups:
+    tricks: set[str] = set()
+    headers, route = header_tokens(fields, charset, tricks)
+    subject = undisguise(subject, tricks)
+    body, structure_tokens = read_body(structure, tricks)
+    text = f"{subject} {body}"
+
+    all_words = words(text)
+    opening = [w for w in dict.fromkeys(all_words[:OPENING_WORDS]) if _is_word(w)]
+    later = [w for w in dict.fromkeys(all_words) if _is_word(w)][len(opening) : MAX_WORDS]
+    chunks = text[: 20 * _OPENING_CHUNKS].split()[:_OPENING_CHUNKS]
+    typed = [c for c in chunks if len(c) <= MAX_WORD_CHARS and not (c.isalpha() and c.islower())]
+    start = " ".join(chunks)[:_OPENING_CHARS].lower()
+
+    style = [f"subject:{word[:MAX_WORD_CHARS]}" for word in words(subject)[:OPENING_WORDS]]
+    style += [f"subject:{char}" for char in subject if not (char.isalnum() or char.isspace())]
+    style += [f"typed:{chunk}" for chunk in typed]
+    style += [f"stem:{word[:_STEM_CHARS]}" for word in opening if len(word) > _STEM_CHARS]
+    fragments = [f"form:{'9' * len(c) if c.isdigit() else shape(c)[:8]}" for c in typed]
+    fragments += [f"chars:{start[at : at + 4]}" for at in range(len(start) - 3)]
+    structure_tokens += [f"trick:{trick}" for trick in sorted(tricks)]
+    return Groups(headers, route, opening, style, fragments, later, structure_tokens)
+
+
+def _is_word(word: str) -> bool:
+    return len(word) <= MAX_WORD_CHARS and (len(word) > 1 or not word.isascii())
+
+
+def _has_gtube(raw: bytes, structure: mime.Structure) -> bool:
+    marker = GTUBE.encode()
+    return raw.find(marker, 0, mime.MAX_BYTES) >= 0 or any(
+        part.is_text and part.is_encoded and marker in part.content() for part in structure.parts
+    )
+
+
+def read(raw: bytes, subject_tag: str = "") -> Mail:
+    """Read a message as it came in, or a delivered copy of it: both give the same result."""
+    all_fields, body_start = split_fields(raw)
+    structure = mime.structure(all_fields, raw, body_start)
+    charset = next((part.charset for part in structure.parts if part.charset), "")
+    if charset.startswith(("utf-16", "unicode")):  # headers are never written in these
+        charset = ""
+    subject = header_text(first(all_fields, "subject"), charset)
+    if subject_tag:
+        subject = subject.replace(subject_tag, " ")
+    subject = " ".join(_FILTER_TAG.sub(" ", subject).split())[:_MAX_SUBJECT_CHARS]
+    mail_id, fields = identify(all_fields, subject, raw, body_start)
+    fields = [field for field in authored(fields) if subject or field[0] != "subject"]
+
+    seen: dict[str, None] = {}
+    sizes = []
+    for group in _groups(fields, subject, structure, charset):
+        before = len(seen)
+        seen.update(dict.fromkeys(group))
+        sizes.append(len(seen) - before)
+    received = [value for name, value in all_fields if name == "received"]
+    return Mail(
+        mail_id,
+        [token.encode(errors="replace") for token in seen],
+        tuple(sizes),
+        subject,
+        header_text(first(all_fields, "message-id")) or None,
+        _has_gtube(raw, structure),
+        len(received),
+        sum(b"(nbfilter)" in value for value in received),
+    )
+
+
+def unreadable(raw: bytes) -> Mail:
+    """Stands in for a message that `read` failed on."""
+    return Mail(hashlib.sha256(raw).hexdigest()[:32], [], (0,) * len(Groups._fields))
+
+
+def check_is_mail(raw: bytes) -> None:
+    """Raise NotMail for blank or binary input. Any text is mail, even without headers."""
+    if not raw or raw.isspace() or raw == b"\xef\xbb\xbf":
+        raise NotMail("the message is blank")
+    fields, _ = split_fields(raw)
+    if len(fields) < 2 and (raw.startswith(b"%PDF-") or len(_BINARY.findall(raw, 0, 2048)) > 1):
+        raise NotMail("this is binary data, not a mail message")

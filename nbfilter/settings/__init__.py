@@ -1,0 +1,1 @@
+"""What the operator configures: the settings, where they come from, and their checks."""

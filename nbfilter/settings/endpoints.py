@@ -1,0 +1,61 @@
+"""Addresses to listen on and to relay to. A bad one raises ValueError."""
+
+import ipaddress
+import re
+from dataclasses import dataclass
+
+_MAX_SOCKET_PATH_BYTES = 107
+_UNIX = re.compile(
+    r"(?:(smtp|lmtp)[+:](?://)?)?unix:(?://)?(.+)|(smtp|lmtp):(?://)?(/[^/].*)", re.I
+)
+_TCP = re.compile(r"(?:(smtp|lmtp|http)://)?(?:\[([0-9a-f:.]+)\]|([\w.-]+)):(\d{1,5})/?", re.I)
+_MAILDIR = re.compile(r"maildir:(?://)?(.+)", re.I)
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    protocol: str
+    """smtp, lmtp, http or maildir."""
+    host: str = ""
+    port: int = 0
+    path: str = ""
+
+    @classmethod
+    def parse(cls, text: str, *protocols: str) -> "Endpoint":
+        """Read an address. The first of the allowed `protocols` is the default."""
+        if match := _MAILDIR.fullmatch(text):
+            endpoint = cls("maildir", path=match[1])
+        elif match := _UNIX.fullmatch(text):
+            endpoint = cls((match[1] or match[3] or "smtp").lower(), path=match[2] or match[4])
+            if len(endpoint.path.encode()) > _MAX_SOCKET_PATH_BYTES:
+                raise ValueError(f"a socket's path has at most {_MAX_SOCKET_PATH_BYTES} bytes")
+        elif (match := _TCP.fullmatch(text)) and int(match[4]) <= 65535:
+            endpoint = cls((match[1] or protocols[0]).lower(), match[2] or match[3], int(match[4]))
+        else:
+            endpoint = cls("")
+        if endpoint.protocol not in protocols:
+            forms = {
+                "smtp": "smtp://HOST:PORT, smtp+unix:PATH",
+                "lmtp": "lmtp://HOST:PORT, lmtp+unix:PATH",
+                "maildir": "maildir:PATH",
+                "http": "http://HOST:PORT",
+            }
+            expected = ", ".join(forms[protocol] for protocol in protocols)
+            raise ValueError(f"expected HOST:PORT, {expected}, not {text!r}")
+        return endpoint
+
+    @property
+    def is_local(self) -> bool:
+        """Whether only this machine can reach it."""
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host.lower() in ("", "localhost")
+
+    def __str__(self) -> str:
+        if self.protocol == "maildir":
+            return f"maildir:{self.path}"
+        if self.path:
+            return f"{self.protocol}+unix:{self.path}"
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{self.protocol}://{host}:{self.port}"

@@ -1,0 +1,266 @@
+"""Every setting, described once: the sample file and `nbfilter config` are made from this."""
+
+import ipaddress
+import os
+import re
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from nbfilter.settings.endpoints import Endpoint
+
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+Probability = Annotated[float, Meta(gt=0, lt=1)]
+Count = Annotated[int, Meta(ge=1)]
+Seconds = Annotated[float, Meta(gt=0, le=86400)]
+
+MIB = 1024 * 1024
+_DOMAIN = re.compile(r"\.?[^\W_](?:[\w.-]*[^\W_])?")
+
+
+def _setting(
+    default: Any,
+    purpose: str,
+    *,
+    written: Any = None,
+    parse: Callable[[Any], Any] | None = None,
+    section: str = "",
+    example: Any = None,
+    restart: bool = False,
+) -> Any:
+    """Describe a setting.
+
+    A user writes a value of type `written`, and `parse` makes the setting of it; by default the
+    two are the same. `example` stands in the sample for a default that is unset or varies.
+    `restart` means that a reload cannot change it.
+    """
+    facts = {
+        "default": default,
+        "purpose": purpose,
+        "written": written,
+        "parse": parse,
+        "section": section,
+        "example": example,
+        "restart": restart,
+    }
+    if callable(default):
+        return field(default_factory=default, metadata=facts)
+    value = parse(default) if parse and default is not None else default
+    return field(default_factory=lambda: value, metadata=facts)
+
+
+def _home_data_dir() -> Path:
+    base = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
+    return Path(base, "nbfilter")
+
+
+def _networks(texts: list[str]) -> tuple[Network, ...]:
+    return tuple(ipaddress.ip_network(re.sub(r"[][ ]", "", text), strict=False) for text in texts)
+
+
+def _domain(text: str) -> str:
+    domain = text.strip().lower().removeprefix("@").removesuffix(".")
+    if not _DOMAIN.fullmatch(domain):
+        raise ValueError(f"{text!r} is not a domain name")
+    return domain
+
+
+def _hostname(text: str) -> str:
+    return _domain(text).encode("idna").decode()
+
+
+def _subject_tag(text: str) -> str:
+    if not re.fullmatch(r"[ -~]{0,40}", text) or "=?" in text:
+        raise ValueError("expected at most 40 printable ASCII characters")
+    return text.strip()
+
+
+def _aliases(table: dict[str, str]) -> dict[str, str]:
+    return {alias.strip().casefold(): user.strip().casefold() for alias, user in table.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    listen: Endpoint = _setting(
+        "127.0.0.1:10025",
+        "Where mail comes in: HOST:PORT, lmtp://HOST:PORT, smtp+unix:PATH or lmtp+unix:PATH.",
+        written=str,
+        parse=lambda text: Endpoint.parse(text, "smtp", "lmtp"),
+        section="The mail path",
+        restart=True,
+    )
+    next_hop: Endpoint | None = _setting(
+        None,
+        "Where mail goes on to: smtp://HOST:PORT, lmtp://HOST:PORT, smtp+unix:PATH, "
+        "lmtp+unix:PATH or maildir:PATH. A config file must name one. With no config file, "
+        "mail goes to a Maildir in data_dir.",
+        written=str,
+        parse=lambda text: Endpoint.parse(text, "smtp", "lmtp", "maildir"),
+        example="smtp://127.0.0.1:10026",
+        restart=True,
+    )
+    hostname: str = _setting(
+        socket.gethostname,
+        "Our name in greetings and Received headers. Default: this machine's.",
+        parse=_hostname,
+        example="mx.example.org",
+    )
+    workers: Annotated[int, Meta(ge=1, le=256)] = _setting(
+        1, "Processes that filter mail. Each can use one core.", restart=True
+    )
+
+    spam_at: Probability = _setting(
+        0.9, "Tag mail as spam from this probability up.", section="Verdicts"
+    )
+    unsure_at: Probability = _setting(0.5, "Call mail unsure above this probability.")
+    reject_at: Probability | None = _setting(
+        None,
+        "Refuse spam from this probability up, once the model has 200 spam and 200 ham. "
+        "Unset: only tag. Leave it unset behind a queue, where a refusal becomes a bounce.",
+        example=0.999,
+    )
+    subject_tag: str = _setting(
+        "",
+        "Put this before the subject of spam. It breaks the sender's DKIM signature.",
+        parse=_subject_tag,
+        example="[SPAM]",
+    )
+    defer_unscored: bool = _setting(
+        False, "While Redis is away, answer 451 instead of relaying mail as unscored."
+    )
+    scorer: Literal["weighted", "textbook"] = _setting(
+        "weighted", "weighted, or textbook for plain Naive Bayes. Both use the same counts."
+    )
+
+    data_dir: Path = _setting(
+        _home_data_dir,
+        "Holds the generated tokens and the private Redis. Default: ~/.local/share/nbfilter.",
+        section="Storage",
+        example="/var/lib/nbfilter",
+        restart=True,
+    )
+    redis: str | None = _setting(
+        None,
+        "A Redis that you run: redis://[USER:PASSWORD@]HOST:PORT[/DB], rediss:// for TLS, "
+        "unix://PATH, redis+sentinel://HOST:PORT,HOST:PORT/SERVICE or redis+cluster://HOST:PORT. "
+        "Unset: a private redis-server in data_dir.",
+        example="redis://127.0.0.1:6379/0",
+        restart=True,
+    )
+    score_from_replicas: bool = _setting(
+        False,
+        "With Sentinel or Cluster, read counts from replicas. Reports then take effect after "
+        "the replication lag.",
+        restart=True,
+    )
+    max_model_bytes: Annotated[int, Meta(ge=MIB)] = _setting(
+        512 * MIB, "Memory for counts, lessons and receipts. The oldest and rarest go first."
+    )
+    history_size: Annotated[int, Meta(ge=0, le=100_000)] = _setting(
+        5000, "Recent messages that the console can show: no bodies. 0 turns history off."
+    )
+    history_days: Annotated[float, Meta(gt=0, le=365)] = _setting(
+        7, "How long history is kept, and how long a message can be reported by its id."
+    )
+
+    http: Endpoint = _setting(
+        "127.0.0.1:8725",
+        "Where the HTTP API and the console listen.",
+        written=str,
+        parse=lambda text: Endpoint.parse(text, "http"),
+        section="Reports and users",
+        restart=True,
+    )
+    token: str | None = _setting(
+        None, "The operator's token itself. Prefer token_file.", example="a-long-random-string"
+    )
+    token_file: Path | None = _setting(
+        None,
+        "File with the operator's token, which may do everything. Unset: generated, as "
+        "data_dir/token.",
+        example="/etc/nbfilter/token",
+    )
+    report_token_file: Path | None = _setting(
+        None,
+        "File with the token that may only report for a named user. Unset: generated, as "
+        "data_dir/report-token.",
+        example="/etc/nbfilter/report-token",
+    )
+    user_daily_lessons: Annotated[int, Meta(ge=0)] = _setting(
+        30, "How many of one user's reports a day may teach the site. The rest stay personal."
+    )
+    login_domain: str | None = _setting(
+        None,
+        "Completes user names that have no domain, as IMAP logins often do.",
+        parse=_domain,
+        example="example.org",
+    )
+    aliases: dict[str, str] = _setting(
+        {},
+        "Addresses, or whole @domains, that share another's personal model.",
+        parse=_aliases,
+        example={"sales@example.org": "owner@example.org", "@example.net": "@example.org"},
+    )
+
+    trusted_networks: tuple[Network, ...] = _setting(
+        ["127.0.0.0/8", "::1/128"],
+        "Clients that may send to any address and use XFORWARD. So may those on a unix socket.",
+        written=list[str],
+        parse=_networks,
+        section="Who may send",
+    )
+    domains: tuple[str, ...] = _setting(
+        [],
+        "Domains that any client may send to. A leading dot stands for the subdomains.",
+        written=list[str],
+        parse=lambda texts: tuple(map(_domain, texts)),
+        example=["example.org", ".example.org"],
+    )
+    proxy_networks: tuple[Network, ...] = _setting(
+        [],
+        "Load balancers. They must send a PROXY header, and the client in it is the one checked.",
+        written=list[str],
+        parse=_networks,
+        example=["192.0.2.10/32"],
+    )
+    tls_cert_file: Path | None = _setting(
+        None, "Offer STARTTLS with this PEM certificate chain.", example="/etc/nbfilter/cert.pem"
+    )
+    tls_key_file: Path | None = _setting(
+        None, "Its key, unless tls_cert_file holds that too.", example="/etc/nbfilter/key.pem"
+    )
+    next_hop_tls: bool = _setting(
+        False, "Require STARTTLS from the next hop, with a valid certificate for its name."
+    )
+    next_hop_ca_file: Path | None = _setting(
+        None,
+        "Trust these PEM certificates for the next hop, instead of the system's.",
+        example="/etc/nbfilter/ca.pem",
+    )
+
+    max_message_bytes: Count = _setting(
+        64 * MIB,
+        "Largest message or HTTP body. Keep it above your MTA's limit.",
+        section="Limits, for each worker",
+    )
+    max_held_bytes: Count = _setting(
+        256 * MIB, "Message bytes held at once. Past it, large mail is deferred."
+    )
+    max_recipients: Count = _setting(1000, "Recipients of one message.")
+    max_connections: Count = _setting(1000, "Open SMTP connections.")
+    max_connections_per_client: Count = _setting(
+        20, "Open connections from one address outside trusted_networks."
+    )
+    client_timeout_seconds: Seconds = _setting(300, "How long a client may keep us waiting.")
+    next_hop_timeout_seconds: Seconds = _setting(
+        60, "How long the next hop may take over a command or a message. Postfix waits 100 for us."
+    )
+
+    log_format: Literal["logfmt", "json"] = _setting(
+        "logfmt", "logfmt or json.", section="Logs", restart=True
+    )
+    summary_seconds: Seconds = _setting(600, "How often to log a summary line.")

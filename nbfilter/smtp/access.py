@@ -1,0 +1,96 @@
+"""Who a client is and where it may send. The next hop trusts our address, so we must check."""
+
+import ipaddress
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from nbfilter.settings.schema import Network, Settings
+from nbfilter.smtp.envelope import xtext
+
+_UNAVAILABLE = ("[UNAVAILABLE]", "[TEMPUNAVAIL]", "")
+# A next hop may take these as a route to another domain: user%other@ours, other!user@ours.
+_ROUTING = re.compile(r"[@%!]")
+
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+@lru_cache(maxsize=1024)
+def ip_address(text: str) -> Address:
+    address = ipaddress.ip_address(text.partition("%")[0])
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def within(address: Address | None, networks: Iterable[Network]) -> bool:
+    return address is not None and any(address in network for network in networks)
+
+
+@dataclass(slots=True)
+class Client:
+    address: Address | None
+    """None on a unix socket."""
+    trusted: bool
+    helo: str = ""
+    protocol: str = "SMTP"
+    """As in a Received header (RFC 3848)."""
+    forwarded: dict[str, str] = field(default_factory=dict)
+    """What XFORWARD said about the next transaction."""
+
+    @classmethod
+    def at(cls, address: Address | None, settings: Settings) -> "Client":
+        return cls(address, address is None or within(address, settings.trusted_networks))
+
+    def told(self, name: str) -> str | None:
+        value = self.forwarded.get(name, "")
+        return None if value.upper() in _UNAVAILABLE else value
+
+    @property
+    def origin(self) -> str:
+        """The address of whoever sent the mail to this site, as far as we know."""
+        return self.told("ADDR") or str(self.address or "local")
+
+    @property
+    def literal(self) -> str:
+        """The address as SMTP writes it between brackets."""
+        if self.address is None:
+            return "127.0.0.1"
+        return f"IPv6:{self.address}" if self.address.version == 6 else str(self.address)
+
+    @property
+    def has_queued(self) -> bool:
+        """Whether the client has accepted the mail already, so that our refusal would bounce it."""
+        return self.protocol.startswith("LMTP") or self.told("IDENT") is not None
+
+    def xforward(self) -> dict[str, str]:
+        """What to tell the next hop about the original client."""
+        if self.forwarded or self.address is None:
+            return self.forwarded
+        return {
+            "ADDR": self.literal,
+            "HELO": xtext(self.helo),
+            "SOURCE": "LOCAL" if self.trusted else "REMOTE",
+        }
+
+
+def _ascii_domain(domain: str) -> str:
+    try:
+        return domain.encode("idna").decode().lower()
+    except UnicodeError:
+        return ""
+
+
+def is_ours(recipient: str, domains: Iterable[str]) -> bool:
+    """Whether mail for `recipient` ends at this site."""
+    local, at, domain = recipient.rpartition("@")
+    if not at:
+        return recipient.lower() == "postmaster"  # RFC 5321 section 4.5.1
+    domain = _ascii_domain(domain.removesuffix("."))
+    if _ROUTING.search(local) or not re.fullmatch(r"[a-z0-9_.-]+", domain):
+        return False
+    return any(
+        domain.endswith("." + _ascii_domain(ours[1:]))
+        if ours.startswith(".")
+        else domain == _ascii_domain(ours)
+        for ours in domains
+    )

@@ -1,0 +1,200 @@
+"""A client's connection: aiosmtpd's command loop, with our own admission, timeouts and errors.
+
+Stock aiosmtpd answers 500 to a handler's exception, times out busy sessions without a word and
+drops a client that half-closes. This replaces the private hooks behind those, so the
+dependency is pinned to one minor version.
+"""
+
+import asyncio
+import math
+from collections import defaultdict
+from typing import Any, cast
+
+from aiosmtpd.proxy_protocol import V2_CMD, get_proxy
+from aiosmtpd.smtp import SMTP
+
+from nbfilter.smtp import replies
+from nbfilter.smtp.access import Client, ip_address, within
+from nbfilter.smtp.proxy import Proxy
+from nbfilter.smtp.relay import INSTANCE
+from nbfilter.smtp.replies import Reply
+
+MAX_COMMAND_BYTES = 4096
+MAX_IDLE_COMMANDS = 200
+"""Commands since the last message, not counting accepted recipients."""
+MIN_UPLOAD_BYTES_A_SECOND = 4096
+_PROXY_HEADER_SECONDS = 10
+
+
+class _NoHooks:
+    def __dir__(self) -> list[str]:
+        return []
+
+
+class Connection(SMTP):
+    line_length_limit = 64 * 1024  # of the reader, and so the size of DATA's chunks
+    command_size_limit = MAX_COMMAND_BYTES
+    command_size_limits = defaultdict(lambda: MAX_COMMAND_BYTES)  # noqa: RUF012
+
+    def __init__(self, proxy: Proxy) -> None:
+        self.proxy = proxy
+        self.settings = proxy.serving.settings
+        self.lmtp = self.settings.listen.protocol == "lmtp"
+        self.client = Client(None, trusted=False)
+        self.idle_commands = 0
+        self.deadline = math.inf
+        """When waiting for the client ends. Infinite while it waits for us."""
+        self.upload_deadline: float | None = None
+        """During DATA, the latest that more bytes can move the deadline to."""
+        super().__init__(
+            _NoHooks(),
+            hostname=self.settings.hostname,
+            ident=f"{'LMTP' if self.lmtp else 'ESMTP'} nbfilter {INSTANCE}",
+            enable_SMTPUTF8=True,  # hands us every argument, with its bytes intact
+            loop=asyncio.get_running_loop(),
+        )
+
+    def release(self) -> None:
+        """Let go of what the open transaction holds."""
+
+    async def _client_behind_proxy(self) -> Client | None:
+        self.deadline = self.loop.time() + _PROXY_HEADER_SECONDS
+        self._watch_deadline()
+        header = await get_proxy(self._reader)
+        if not header:
+            return None
+        if header.command == V2_CMD.LOCAL or not hasattr(header.src_addr, "version"):
+            return Client(self.client.address, trusted=False)  # a health check, or no IP client
+        return Client.at(ip_address(str(header.src_addr)), self.settings)
+
+    async def _admit(self) -> bool:
+        assert self.session is not None
+        peer: Any = self.session.peer
+        if peer is None:  # gone already
+            return False
+        address = ip_address(peer[0]) if isinstance(peer, tuple) else None
+        self.client = Client.at(address, self.settings)
+        crowded = len(self.proxy.sessions) > self.settings.max_connections
+        if not crowded and within(address, self.settings.proxy_networks):
+            behind = await self._client_behind_proxy()
+            if behind is None:
+                self.proxy.refused("protocol", self.client, cause="bad PROXY header")
+                return False
+            self.client = behind
+        others = self.proxy.strangers[self.client.address]
+        if crowded or others >= self.settings.max_connections_per_client:
+            self.proxy.refused("connections", self.client)
+            self.hang_up(replies.TOO_MANY_CONNECTIONS)
+            return False
+        return True
+
+    async def _handle_client(self) -> None:
+        strangers, counted = self.proxy.strangers, False
+        self.proxy.sessions.add(self)
+        try:
+            if await self._admit():
+                if counted := not self.client.trusted:
+                    strangers[self.client.address] += 1
+                await super()._handle_client()
+        except (OSError, asyncio.IncompleteReadError):
+            pass  # the client left before the first command
+        finally:
+            self.proxy.sessions.discard(self)
+            if counted:
+                strangers[self.client.address] -= 1
+                if not strangers[self.client.address]:
+                    del strangers[self.client.address]
+            self.release()
+            self.hang_up()
+
+    def stop(self, force: bool) -> None:
+        self.hang_up(replies.SHUTTING_DOWN)
+
+    def hang_up(self, last_word: Reply | None = None) -> None:
+        """Close, without waiting for a client that does not read."""
+        transport, self.transport = cast(asyncio.Transport | None, self.transport), None
+        if transport is None or transport.is_closing():
+            return
+        if last_word:
+            transport.write(last_word.wire())
+        if transport.get_write_buffer_size():
+            transport.abort()
+        else:
+            transport.close()
+
+    async def say(self, *answers: Reply) -> None:
+        if self.transport is None or self._writer.is_closing():
+            self.hang_up()
+            return
+        self._writer.write(b"".join([answer.wire() for answer in answers]))
+        self.deadline = self.loop.time() + self.settings.client_timeout_seconds
+        self.idle_commands += 1
+        if answers[-1].code == 421:
+            self.hang_up()
+        elif self.idle_commands > MAX_IDLE_COMMANDS:
+            self.proxy.refused("protocol", self.client, cause="too many commands without mail")
+            self.hang_up(replies.TOO_MANY_COMMANDS)
+        else:
+            await self._writer.drain()
+
+    async def push(self, status: Any) -> None:
+        """Say what the base class wants said, in our words: its own quote the client."""
+        if isinstance(status, Reply):
+            await self.say(status)
+        elif status.startswith("220 "):
+            await self.say(replies.reply(220, status[4:]))
+        else:
+            await self.say(replies.BAD_COMMAND)
+
+    async def handle_exception(self, error: Exception) -> Any:
+        if isinstance(error, OSError | asyncio.IncompleteReadError):
+            self.hang_up()
+        else:
+            self.proxy.crashed(error)
+            self.release()
+            if self.upload_deadline is not None:  # the rest of the data must not pass for commands
+                self.hang_up(replies.OUR_FAULT)
+        return replies.OUR_FAULT
+
+    def data_received(self, data: bytes) -> None:
+        if self.upload_deadline is not None:
+            patience = self.loop.time() + self.settings.client_timeout_seconds
+            self.upload_deadline += len(data) / MIN_UPLOAD_BYTES_A_SECOND
+            self.deadline = min(patience, self.upload_deadline)
+        super().data_received(data)
+
+    def eof_received(self) -> bool:
+        """Carry on with what has been received: the client may still be listening."""
+        self._reader.feed_eof()
+        return self._original_transport is None
+
+    def _reset_timeout(self, duration: float | None = None) -> None:
+        """Called at the start, and before each command."""
+        self.deadline = math.inf
+        if self._timeout_handle is None:
+            self._watch_deadline()
+
+    def _watch_deadline(self) -> None:
+        """Keep one timer for the connection, rather than a new one for each command."""
+        left = self.deadline - self.loop.time()
+        if self._timeout_handle:
+            self._timeout_handle.cancel()
+        if left > 0:
+            wait = min(left, self.settings.client_timeout_seconds)
+            self._timeout_handle = self.loop.call_later(wait, self._watch_deadline)
+        elif self.transport:
+            self.proxy.refused("timeout", self.client)
+            self.hang_up(replies.TIMED_OUT)
+
+    async def start_tls(self) -> None:
+        context = self.proxy.serving.server_tls
+        plain = cast(asyncio.Transport, self.transport)
+        assert context is not None
+        plain.write(replies.READY_FOR_TLS.wire())
+        self.deadline = self.loop.time() + self.settings.client_timeout_seconds
+        reader: Any = self._reader
+        reader._buffer.clear()  # RFC 3207 section 4.2: nothing sent in the clear may run
+        reader._paused = False
+        self._original_transport = plain
+        self.transport = await self.loop.start_tls(plain, self, context, server_side=True)
+        reader._transport = self._writer._transport = self.transport  # type: ignore[attr-defined]

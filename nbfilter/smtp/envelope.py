@@ -1,0 +1,90 @@
+"""The arguments of MAIL, RCPT and XFORWARD. An address is kept as sent, never rewritten."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+Extensions = Mapping[str, str]
+"""EHLO keywords in upper case, each with its parameters."""
+
+XFORWARD_NAMES = ("NAME", "ADDR", "PORT", "PROTO", "HELO", "IDENT", "SOURCE")
+_MAX_XFORWARD_VALUE = 255
+_MAX_COMMAND_BYTES = 510
+
+_ARGUMENT = re.compile(
+    r'(FROM|TO) ?: *(?:<((?:"(?:[^"\\]|\\.)*+"|[^<>"])*+)>|([^\s<>"]++))(?: +(.*))?', re.I
+)
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+_EXTENSION_OF = {
+    "SIZE": "SIZE",
+    "BODY": "8BITMIME",
+    "SMTPUTF8": "SMTPUTF8",
+    "AUTH": "AUTH",
+    "RET": "DSN",
+    "ENVID": "DSN",
+    "NOTIFY": "DSN",
+    "ORCPT": "DSN",
+}
+
+
+class Path(NamedTuple):
+    """The argument of MAIL or RCPT."""
+
+    keyword: str
+    address: str
+    parameters: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, keyword: str, argument: str | None) -> "Path | None":
+        match = _ARGUMENT.fullmatch(argument or "")
+        if not match or match[1].upper() != keyword or _CONTROL.search(match[0]):
+            return None
+        parameters = tuple(filter(None, (match[4] or "").split(" ")))
+        return cls(keyword, match[2] or match[3] or "", parameters)
+
+    def parameter(self, name: str) -> str | None:
+        for parameter in self.parameters:
+            key, _, value = parameter.partition("=")
+            if key.upper() == name:
+                return value
+        return None
+
+    def command(self, offered: Extensions, trusted: bool) -> bytes:
+        """The command for the next hop, less the parameters of extensions that it lacks."""
+        words = [f"{'MAIL' if self.keyword == 'FROM' else 'RCPT'} {self.keyword}:<{self.address}>"]
+        for parameter in self.parameters:
+            name = parameter.partition("=")[0].upper()
+            if name not in _EXTENSION_OF or _EXTENSION_OF[name] in offered:
+                # RFC 4954 section 5: a stranger's word on who submitted mail is not passed on.
+                words.append("AUTH=<>" if name == "AUTH" and not trusted else parameter)
+        return " ".join(words).encode(errors="surrogateescape")
+
+
+def parse_xforward(argument: str | None) -> dict[str, str] | None:
+    """The attributes of one XFORWARD command, still in xtext."""
+    attributes = {}
+    for pair in (argument or "").split():
+        name, _, value = pair.partition("=")
+        if name.upper() not in XFORWARD_NAMES or not re.fullmatch(r"[!-~]*", value):
+            return None
+        attributes[name.upper()] = value
+    return attributes or None
+
+
+def xtext(text: str) -> str:
+    """RFC 3461 section 4, for text that is printable ASCII already."""
+    return text.replace("+", "+2B").replace("=", "+3D").replace(" ", "+20")
+
+
+def xforward_commands(attributes: Mapping[str, str], offered: Extensions) -> Iterator[bytes]:
+    wanted = offered.get("XFORWARD", "").upper().split()
+    command = ""
+    for name, value in attributes.items():
+        if name in wanted and len(value) <= _MAX_XFORWARD_VALUE:
+            pair = f" {name}={value}"
+            if len("XFORWARD" + command + pair) > _MAX_COMMAND_BYTES:
+                yield f"XFORWARD{command}".encode()
+                command = ""
+            command += pair
+    if command:
+        yield f"XFORWARD{command}".encode()

@@ -1,0 +1,235 @@
+"""Hand mail to an SMTP or LMTP next hop, in step with our own client.
+
+Raises NextHopUnavailable when it drops the connection, times out or breaks the protocol.
+"""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+from nbfilter.errors import NextHopUnavailable
+from nbfilter.settings.serving import Serving
+from nbfilter.smtp.data import stuffed
+from nbfilter.smtp.envelope import Extensions, Path, xforward_commands
+from nbfilter.smtp.link import Link
+from nbfilter.smtp.replies import Reply
+
+INSTANCE = secrets.token_hex(4)
+"""Stands in our greeting. Meeting it in the next hop's means that we are our own next hop."""
+
+_CONNECT_SECONDS = 10
+# An idle connection ties up one of the next hop's processes. Postfix allows itself the same.
+_IDLE_SECONDS = 2
+_MAX_REUSE_SECONDS = 60
+# These say that we broke the protocol or lack TLS or a login. That is not the sender's fault.
+_OUR_MISTAKES = (502, 503, 530)
+
+
+class Onward(Protocol):
+    """One transaction with the next hop. It ends with `close`."""
+
+    extensions: Extensions
+
+    async def rcpt(self, path: Path, trusted: bool) -> Reply: ...
+
+    async def data(self, head: bytes, message: bytes, spam: bool, replies: list[Reply]) -> None:
+        """Deliver, adding each final reply to `replies` as it comes: with LMTP, one a recipient."""
+
+    def close(self) -> None: ...
+
+
+class NextHop(Protocol):
+    async def extensions(self) -> Extensions: ...
+
+    async def mail(
+        self, path: Path, trusted: bool, xforward: Mapping[str, str]
+    ) -> tuple[Onward, Reply]: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(slots=True)
+class _Connection:
+    link: Link
+    extensions: Extensions
+    opened: float
+    expiry: asyncio.TimerHandle | None = None
+
+
+def _checked(reply: Reply, command: str, success: int = 2) -> Reply:
+    if reply.code // 100 not in (success, 4, 5) or reply.code in _OUR_MISTAKES:
+        raise NextHopUnavailable(f"the next hop answered {command} with: {reply}")
+    return reply
+
+
+@asynccontextmanager
+async def _deadline(seconds: float) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError as error:
+        raise NextHopUnavailable(f"the next hop did not answer in {seconds:g} s") from error
+
+
+class Relay:
+    """The next hop, with connections kept for a moment between messages."""
+
+    def __init__(self, serving: Serving) -> None:
+        self.serving = serving
+        self._idle: list[_Connection] = []
+        self._extensions: Extensions = {}
+        self._heard_at = -float("inf")
+
+    async def _greet(self, link: Link) -> Extensions:
+        lmtp = self.serving.next_hop.protocol == "lmtp"
+        name = self.serving.settings.hostname.encode()
+        answer = await link.ask((b"LHLO " if lmtp else b"EHLO ") + name)
+        if answer.code >= 500 and not lmtp:
+            answer = await link.ask(b"HELO " + name)
+        if not answer.accepted:
+            raise NextHopUnavailable(f"the next hop refused our greeting: {answer}")
+        offers = (line.decode("latin-1").partition(" ") for line in answer.lines[1:])
+        return {keyword.upper(): parameters for keyword, _, parameters in offers}
+
+    async def _handshake(self, link: Link) -> Extensions:
+        banner = await link.reply()
+        if banner.code != 220:
+            raise NextHopUnavailable(f"the next hop refused the connection: {banner}")
+        if f"nbfilter {INSTANCE}" in str(banner):
+            raise NextHopUnavailable("the next hop is this very daemon: mail would loop")
+        extensions = await self._greet(link)
+        if context := self.serving.next_hop_tls:
+            if "STARTTLS" not in extensions or (await link.ask(b"STARTTLS")).code != 220:
+                raise NextHopUnavailable("next_hop_tls is set, but the next hop has no STARTTLS")
+            await link.start_tls(context, self.serving.next_hop.host)
+            extensions = await self._greet(link)
+        return extensions
+
+    async def _connect(self) -> _Connection:
+        seconds = min(_CONNECT_SECONDS, self.serving.settings.next_hop_timeout_seconds)
+        async with _deadline(seconds):
+            link = await Link.open(self.serving.next_hop)
+            try:
+                self._extensions = await self._handshake(link)
+            except BaseException:
+                link.abort()
+                raise
+        self._heard_at = time.monotonic()
+        return _Connection(link, self._extensions, self._heard_at)
+
+    def keep(self, connection: _Connection) -> None:
+        if time.monotonic() - connection.opened > _MAX_REUSE_SECONDS:
+            connection.link.quit()
+            return
+        loop = asyncio.get_running_loop()
+        connection.expiry = loop.call_later(_IDLE_SECONDS, self._drop, connection)
+        self._idle.append(connection)
+        self._heard_at = time.monotonic()
+
+    def _drop(self, connection: _Connection) -> None:
+        if connection.expiry:
+            connection.expiry.cancel()
+        self._idle.remove(connection)
+        connection.link.quit()
+
+    async def extensions(self) -> Extensions:
+        """What the next hop offers, asked again unless we have just heard from it."""
+        if time.monotonic() - self._heard_at > _IDLE_SECONDS:
+            self.keep(await self._connect())
+        return self._extensions
+
+    async def mail(
+        self, path: Path, trusted: bool, xforward: Mapping[str, str]
+    ) -> tuple[Onward, Reply]:
+        while self._idle and not self._idle[-1].link.quiet:
+            self._drop(self._idle[-1])
+        if self._idle:
+            kept = self._idle.pop()
+            if kept.expiry:
+                kept.expiry.cancel()
+            started = time.monotonic()
+            try:
+                onward, answer = await self._begin(kept, path, trusted, xforward)
+            except NextHopUnavailable:
+                if time.monotonic() - started > _CONNECT_SECONDS:
+                    raise
+            else:
+                if answer.code != 421:
+                    return onward, answer
+                onward.close()
+            # The next hop had finished with that connection. No mail was lost with it.
+        return await self._begin(await self._connect(), path, trusted, xforward)
+
+    async def _begin(
+        self, connection: _Connection, path: Path, trusted: bool, xforward: Mapping[str, str]
+    ) -> tuple[Onward, Reply]:
+        link, offered = connection.link, connection.extensions
+        commands = [*xforward_commands(xforward, offered), path.command(offered, trusted)]
+        try:
+            async with _deadline(self.serving.settings.next_hop_timeout_seconds):
+                # XFORWARD only informs the next hop's log, so its refusal changes nothing.
+                if "PIPELINING" in offered:
+                    await link.send(b"\r\n".join([*commands, b""]))
+                    answers = [await link.reply() for _ in commands]
+                else:
+                    answers = [await link.ask(command) for command in commands]
+            return _Transaction(self, connection), _checked(answers[-1], "MAIL")
+        except BaseException:
+            link.abort()
+            raise
+
+    def close(self) -> None:
+        while self._idle:
+            self._drop(self._idle[-1])
+
+
+class _Transaction:
+    def __init__(self, relay: Relay, connection: _Connection) -> None:
+        self.extensions = connection.extensions
+        self._relay, self._connection, self._link = relay, connection, connection.link
+        self._seconds = relay.serving.settings.next_hop_timeout_seconds
+        self._recipients = 0
+        self._in_step = True
+        self._refusals = 0
+        self._delivered = False
+
+    async def rcpt(self, path: Path, trusted: bool) -> Reply:
+        self._in_step = False
+        async with _deadline(self._seconds):
+            answer = _checked(await self._link.ask(path.command(self.extensions, trusted)), "RCPT")
+        self._in_step = True
+        self._recipients += answer.accepted
+        self._refusals += not answer.accepted
+        return answer
+
+    async def data(self, head: bytes, message: bytes, spam: bool, replies: list[Reply]) -> None:
+        expected = self._recipients if self._relay.serving.next_hop.protocol == "lmtp" else 1
+        self._in_step = False
+        async with _deadline(self._seconds):
+            answer = _checked(await self._link.ask(b"DATA"), "DATA", success=3)
+            if answer.code != 354:
+                replies += [answer] * expected
+                return
+            for number, piece in enumerate(stuffed(head, message)):
+                if number:
+                    await asyncio.sleep(0)  # a fast reader never makes us wait, so make way
+                if not self._link.quiet:
+                    raise NextHopUnavailable("the next hop broke off before the end of the data")
+                await self._link.send(piece)
+            for _ in range(expected):
+                replies.append(_checked(await self._link.reply(), "the message"))
+        self._in_step = True
+        self._delivered = all(reply.accepted for reply in replies)
+
+    def close(self) -> None:
+        """Keep the connection only after a clean run: servers count a session's errors."""
+        if not self._in_step:
+            self._link.abort()
+        elif self._delivered and not self._refusals:
+            self._relay.keep(self._connection)
+        else:
+            self._link.quit()

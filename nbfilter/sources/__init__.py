@@ -1,0 +1,1 @@
+"""Where mail to learn from is found: files, mailboxes, index files and IMAP folders."""

@@ -1,0 +1,34 @@
+"""Index files, as the TREC corpora have them: `spam PATH` or `ham PATH`, a message a line."""
+
+import os
+import re
+from pathlib import Path
+
+from nbfilter.errors import BadInput
+from nbfilter.sources.files import Item
+
+_LINE = re.compile(r"""["']?(spam|ham)["']?[\s,;]+["']?(.*?[^"'\s,;])["'\s,;]*""", re.I)
+
+
+def read_index(index: Path) -> list[Item]:
+    """Paths are relative to the index. Raises BadInput, naming the first line that is wrong."""
+    try:
+        lines = index.read_text(encoding="utf-8-sig").split("\n")
+    except OSError as error:
+        raise BadInput(f"cannot read {index}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{index} is not UTF-8 text: save it as UTF-8") from error
+    items = []
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if not line or line.startswith("#"):
+            continue
+        entry = _LINE.fullmatch(line)
+        if not entry:
+            raise BadInput(f"{index} line {number}: expected 'spam PATH' or 'ham PATH'")
+        path = os.path.join(index.parent, entry[2])
+        if not os.path.isfile(path):
+            raise BadInput(f"{index} line {number}: there is no file {path!r}")
+        items.append(Item(path, "spam" if entry[1].lower() == "spam" else "ham", path))
+    if not items:
+        raise BadInput(f"{index} lists no messages")
+    return items

@@ -1,0 +1,1 @@
+"""The model in Redis. docs/storage.md describes the keys."""

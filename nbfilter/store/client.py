@@ -1,0 +1,166 @@
+"""Talk to one Redis, a Sentinel group or a Cluster. Every wait is bounded.
+
+Raises StoreUnavailable, whose text holds no password.
+"""
+
+import asyncio
+import hashlib
+import re
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
+
+from redis import exceptions
+from redis.asyncio import Redis, RedisCluster, Sentinel
+from redis.asyncio.cluster import ClusterNode
+from redis.asyncio.connection import parse_url
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.cluster import LoadBalancingStrategy
+
+from nbfilter.errors import SettingsError, StoreUnavailable
+
+TIMEOUT_SECONDS = 2.0
+_MAX_CONNECTIONS = 64
+_GROUP_URL = re.compile(
+    r"(rediss?)\+(sentinel|cluster)://(.*@)?([^/?]+)(?:/([^/?]*)(/\d+)?)?(?:\?(.*))?", re.I
+)
+
+
+class StaleKey(StoreUnavailable):
+    """The model was replaced, so features must be hashed again."""
+
+
+class Held(StoreUnavailable):
+    """An export is reading the model."""
+
+
+class Script:
+    def __init__(self, name: str, first_line: str = "") -> None:
+        text = (resources.files(__package__) / "lua" / f"{name}.lua").read_text(encoding="utf-8")
+        self.source = first_line + text
+        self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+
+
+_LEASE = Script("lease")
+
+
+def _nodes(text: str, default_port: int) -> list[tuple[str, int]]:
+    parsed = [parse_url(f"redis://{node}") for node in text.split(",")]
+    return [(node["host"], node.get("port", default_port)) for node in parsed]
+
+
+def _connect(url: str, replicas: bool) -> tuple[Any, Any]:
+    """Clients for the primary and, if wanted, for replicas."""
+    # One immediate retry replaces a connection that died while idle. Commits are safe to repeat.
+    retry = Retry(NoBackoff(), 1, supported_errors=(exceptions.ConnectionError,))
+    options: dict[str, Any] = {"protocol": 2, "socket_timeout": None, "retry": retry}
+    group = _GROUP_URL.fullmatch(url)
+    if not group:
+        if replicas:
+            raise SettingsError("score_from_replicas needs a Sentinel or Cluster URL in redis")
+        client = Redis.from_url(url, **options)
+        client.connection_pool.make_connection()  # rejects an unknown option now
+        return client, None
+    scheme, kind, login, nodes, service, database, query = group.groups("")
+    parameters = dict(parse_qsl(query))
+    sentinel_login = {n: parameters.pop(f"sentinel_{n}", None) for n in ("username", "password")}
+    options |= parse_url(f"{scheme}://{login}node{database}?{urlencode(parameters)}")
+    del options["host"]
+    options["ssl"] = options.pop("connection_class", None) is not None
+    options["socket_connect_timeout"] = TIMEOUT_SECONDS / 4
+    if kind.lower() == "cluster":
+        # Only a timeout of its own makes the client look for a new primary.
+        options["socket_timeout"] = TIMEOUT_SECONDS * 0.75
+        options["require_full_coverage"] = False
+
+        def cluster(**more: Any) -> RedisCluster:
+            seeds = [ClusterNode(*node) for node in _nodes(nodes, 6379)]
+            return RedisCluster(startup_nodes=seeds, **options, **more)
+
+        spread = LoadBalancingStrategy.ROUND_ROBIN_REPLICAS
+        return cluster(), cluster(load_balancing_strategy=spread) if replicas else None
+    if not service:
+        raise SettingsError("redis: a Sentinel URL ends in /SERVICE, the name that Sentinel uses")
+    asking = {name: value for name, value in options.items() if name != "db"}
+    asking |= {**sentinel_login, "socket_timeout": TIMEOUT_SECONDS / 4}
+    sentinel: Any = Sentinel(_nodes(nodes, 26379), sentinel_kwargs=asking, **options)  # type: ignore[no-untyped-call]
+    return sentinel.master_for(service), sentinel.slave_for(service) if replicas else None
+
+
+def _explain(error: Exception) -> StoreUnavailable:
+    text = str(error)
+    if isinstance(error, TimeoutError | exceptions.TimeoutError):
+        return StoreUnavailable(f"Redis did not answer in {TIMEOUT_SECONDS:g} s")
+    if isinstance(error, exceptions.OutOfMemoryError):
+        return StoreUnavailable("Redis is out of memory: raise its maxmemory or run nbfilter prune")
+    if isinstance(error, exceptions.ResponseError) and "STALEKEY" in text:
+        return StaleKey("the model was replaced meanwhile")
+    if isinstance(error, exceptions.ResponseError) and "HELD" in text:
+        return Held("an export is in progress")
+    if isinstance(error, exceptions.ResponseError | exceptions.AuthenticationError):
+        return StoreUnavailable(f"Redis refused: {text[:200]}")
+    # Sentinel's errors quote connection settings.
+    return StoreUnavailable(f"Redis is unreachable: {text.partition(' : ')[0][:200]}")
+
+
+class Client:
+    def __init__(self, url: str, replicas: bool = False) -> None:
+        try:
+            self._primary, self._replicas = _connect(url, replicas)
+        except (ValueError, TypeError, KeyError, exceptions.RedisClusterException) as error:
+            raise SettingsError(
+                "redis: not a valid URL. It starts with redis://, rediss://, unix://, "
+                "redis+sentinel:// or redis+cluster://, and a password in it is percent-encoded"
+            ) from error
+        self.is_cluster = isinstance(self._primary, RedisCluster)
+        self._turns = asyncio.Semaphore(_MAX_CONNECTIONS)
+
+    async def _send(self, client: Any, *command: Any, **options: Any) -> Any:
+        try:
+            async with asyncio.timeout(TIMEOUT_SECONDS), self._turns:
+                return await client.execute_command(*command, **options)
+        except exceptions.NoScriptError:
+            raise
+        except (exceptions.RedisError, exceptions.RedisClusterException, OSError) as error:
+            raise _explain(error) from error
+
+    async def call(self, *command: Any, **options: Any) -> Any:
+        return await self._send(self._primary, *command, **options)
+
+    async def _evaluate(self, client: Any, suffix: str, script: Script, *arguments: Any) -> Any:
+        try:
+            return await self._send(client, f"EVALSHA{suffix}", script.sha, *arguments)
+        except exceptions.NoScriptError:
+            return await self._send(client, f"EVAL{suffix}", script.source, *arguments)
+
+    async def run(self, script: Script, keys: Sequence[str], *arguments: Any) -> Any:
+        return await self._evaluate(self._primary, "", script, len(keys), *keys, *arguments)
+
+    async def run_anywhere(self, script: Script, keys: Sequence[str], *arguments: Any) -> Any:
+        """Run a script that only reads: on a replica, if they are in use and one can."""
+        if self._replicas:
+            try:
+                async with asyncio.timeout(TIMEOUT_SECONDS / 2):
+                    return await self._evaluate(
+                        self._replicas, "_RO", script, len(keys), *keys, *arguments
+                    )
+            except (StoreUnavailable, TimeoutError):
+                pass
+        return await self.run(script, keys, *arguments)
+
+    async def lease(self, key: str, seconds: int, *condition: str) -> bool:
+        """Set a key that expires, and say whether it was set."""
+        return bool(await self.run(_LEASE, [key], seconds, *condition))
+
+    async def servers(self) -> list[dict[str, Any]]:
+        """INFO of each primary."""
+        if not self.is_cluster:
+            return [await self.call("INFO")]
+        await self.call("PING", target_nodes=RedisCluster.RANDOM)
+        return [await self.call("INFO", target_nodes=n) for n in self._primary.get_primaries()]
+
+    async def close(self) -> None:
+        for client in filter(None, (self._primary, self._replicas)):
+            await client.aclose()

@@ -1,0 +1,44 @@
+"""The name of every key. A hash tag keeps each model in one Cluster slot."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+FORMAT = 1
+FORMAT_KEY = "nbf:{site}:format"
+"""The one key whose name has no version: it says which version the others have."""
+
+_PREFIX = f"nbf:{FORMAT}:"
+SITE = "site"
+"""The site model's name. A user's is a keyed hash of their address."""
+
+USERS = f"{_PREFIX}{{site}}:users"
+UPKEEP_LOCK = f"{_PREFIX}{{site}}:upkeep"
+RECEIPTS = f"{_PREFIX}{{recent}}:receipts"
+OLDER_RECEIPTS = f"{_PREFIX}{{recent}}:older-receipts"
+HISTORY = f"{_PREFIX}{{recent}}:history"
+
+
+class ModelKeys(NamedTuple):
+    meta: str
+    counts: str
+    lessons: str
+    times: str
+    pending: str
+    hold: str
+
+
+@lru_cache(maxsize=1024)
+def of_model(name: str) -> ModelKeys:
+    return ModelKeys(*[f"{_PREFIX}{{{name}}}:{part}" for part in ModelKeys._fields])
+
+
+def tallies(day: int) -> str:
+    return f"{_PREFIX}{{recent}}:tallies:{day}"
+
+
+def daily_lessons(user: str, day: int) -> str:
+    return f"{_PREFIX}{{site}}:daily:{user}:{day}"
+
+
+def doubt(label: str, band: str) -> str:
+    return f"{_PREFIX}{{site}}:doubt:{label}:{band}"

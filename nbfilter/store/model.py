@@ -1,0 +1,196 @@
+"""Read and change the models: one round trip to score, one atomic script to learn.
+
+Raises StoreUnavailable.
+"""
+
+import asyncio
+import hashlib
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+
+from nbfilter.classifier.features import FEATURE_BYTES, Counts, pack, unpack
+from nbfilter.classifier.lessons import Lesson, in_force
+from nbfilter.classifier.table import Lessons
+from nbfilter.errors import StoreIncompatible
+from nbfilter.store import keys
+from nbfilter.store.client import Client, Script, StaleKey
+from nbfilter.store.keys import SITE
+from nbfilter.store.wire import for_lua
+
+T = TypeVar("T")
+
+CELL_FIELDS = 6
+"""Of 32 bits each: the four counts, and the epochs of the first and the latest lesson."""
+CELL_BYTES = 4 * CELL_FIELDS
+# What Redis 7.0 spends beyond the payload, measured with benchmarks/store.py.
+BYTES_A_FEATURE = 84
+BYTES_A_RECORD = 400
+BYTES_A_MODEL = 1000
+
+_OPEN, _READ, _SIZE = Script("open"), Script("read"), Script("size")
+_COMMIT = Script("commit", "#!lua\n")
+_COMMIT_WHEN_FULL = Script("commit", "#!lua flags=allow-oom\n")
+_LESSONS = msgspec.msgpack.Decoder(Lessons)
+
+
+class Record(NamedTuple):
+    """The lessons about one message in one model."""
+
+    lessons: Lessons = ()
+    epoch: int = 0
+    """Of the commit that wrote it, and so its version. 0 if there is no record."""
+
+    @classmethod
+    def decode(cls, stored: bytes | None) -> "Record":
+        if stored is None:
+            return cls()
+        return cls(_LESSONS.decode(stored[4:]), int.from_bytes(stored[:4], "little"))
+
+    def encode(self) -> bytes:
+        return self.epoch.to_bytes(4, "little") + msgspec.msgpack.encode(self.lessons)
+
+
+class Change(NamedTuple):
+    mail_id: str
+    old: Record
+    new: Lessons
+
+
+class Size(NamedTuple):
+    ham: int
+    spam: int
+    epoch: int
+    record_bytes: int
+    features: int
+    records: int
+
+    @property
+    def bytes_of_records(self) -> int:
+        return self.record_bytes + self.records * BYTES_A_RECORD
+
+    @property
+    def bytes(self) -> int:
+        return BYTES_A_MODEL + self.features * BYTES_A_FEATURE + self.bytes_of_records
+
+
+def _adjustment(epoch: int, lessons: Sequence[Lesson]) -> list[Any]:
+    """The lessons' deltas as commit.lua takes them, summed for each feature."""
+    features = b"".join([lesson.packed for lesson in lessons])
+    deltas = np.concatenate([lesson.deltas() for lesson in lessons])
+    if len(lessons) > 1:
+        distinct, rows = np.unique(unpack(features), return_inverse=True)
+        features = pack(distinct)
+        deltas = np.column_stack([np.bincount(rows, d, len(distinct)) for d in deltas.T])
+    spam = sum(lesson.label == "spam" for lesson in lessons)
+    return [epoch, len(lessons) - spam, spam, features, deltas.astype("<u4").tobytes()]
+
+
+def _counts(reply: list[Any], features: int) -> Counts:
+    ham, spam, packed = reply
+    cells = np.frombuffer(packed or bytes(features * CELL_BYTES), "<u4")
+    return Counts(ham, spam, cells.reshape(features, CELL_FIELDS)[:, :4].astype(np.int64))
+
+
+class Store:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.hash_key = b""
+
+    async def open(self) -> None:
+        """Check the format and fetch the hash key, starting a model if there is none."""
+        found, self.hash_key = await self.client.run(
+            _OPEN, [keys.FORMAT_KEY, keys.of_model(SITE).meta], keys.FORMAT, secrets.token_bytes(16)
+        )
+        if not self.hash_key:
+            raise StoreIncompatible(
+                f"Redis holds a model in format {found.decode(errors='replace')}, and this "
+                f"nbfilter reads format {keys.FORMAT}: upgrade nbfilter"
+            )
+
+    async def keyed(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Run work that uses the hash key, once more if an import has changed the key."""
+        if self.hash_key:
+            try:
+                return await work()
+            except StaleKey:
+                pass
+        await self.open()
+        return await work()
+
+    def model_of(self, user: str) -> str:
+        """The name of a user's model. It reveals no address and is safe in a key."""
+        address = user.encode(errors="surrogateescape")
+        return hashlib.blake2b(address, key=self.hash_key, digest_size=10).hexdigest()
+
+    def _expected_key(self, model: str) -> bytes:
+        return self.hash_key if model == SITE else b""
+
+    async def counts(
+        self, packed: bytes, models: Sequence[str], replica: bool = False
+    ) -> list[Counts]:
+        """What each model knows about the features, all read at once."""
+        run = self.client.run_anywhere if replica else self.client.run
+
+        def read(together: Sequence[str]) -> Awaitable[list[Any]]:
+            names = [name for model in together for name in keys.of_model(model)[:2]]
+            return run(_READ, names, self._expected_key(together[0]), packed)
+
+        if self.client.is_cluster and len(models) > 1:
+            replies = [reply for (reply,) in await asyncio.gather(*[read([m]) for m in models])]
+        else:
+            replies = await read(models)
+        return [_counts(reply, len(packed) // FEATURE_BYTES) for reply in replies]
+
+    async def records(self, model: str, mail_ids: Sequence[str]) -> list[Record]:
+        stored = await self.client.call("HMGET", keys.of_model(model).lessons, *mail_ids)
+        return list(map(Record.decode, stored))
+
+    async def record(self, model: str, mail_id: str) -> Record:
+        return (await self.records(model, [mail_id]))[0]
+
+    async def commit(self, model: str, changes: Sequence[Change]) -> int:
+        """Apply the changes and return the new epoch, or 0 if a record changed since it was read.
+
+        A user's changes are marked as pending until the site has its share of them.
+        """
+        records, adjustments, added = [], [], []
+        for mail_id, old, new in changes:
+            payload = msgspec.msgpack.encode(new) if new else b""
+            records.append([mail_id, old.epoch, payload, max((n.time for n in new), default=0)])
+            if removed := in_force(old.lessons):
+                adjustments.append(_adjustment(old.epoch, [removed]))
+            if counted := in_force(new):
+                added.append(counted)
+        if added:
+            adjustments.append(_adjustment(0, added))
+        pending_at = 0 if model == SITE else int(time.time())
+        shrinks = all(len(new) < len(old.lessons) for _, old, new in changes)
+        epoch: int = await self.client.run(
+            _COMMIT_WHEN_FULL if shrinks else _COMMIT,
+            keys.of_model(model),
+            self._expected_key(model),
+            for_lua([records, adjustments, pending_at]),
+        )
+        return epoch
+
+    async def mail_ids(self, model: str, since: float = 0) -> list[str]:
+        """The messages with a lesson from `since` on, oldest first."""
+        times = keys.of_model(model).times
+        start = await self.client.call("ZCOUNT", times, "-inf", f"({since}")
+        found: list[bytes] = []
+        while page := await self.client.call("ZRANGE", times, start, start + 999):
+            found, start = found + page, start + len(page)
+        return [mail_id.decode() for mail_id in found]
+
+    async def size(self, model: str) -> Size:
+        return Size(*await self.client.run(_SIZE, keys.of_model(model)[:3]))
+
+    async def users(self, active_since: float = 0) -> list[str]:
+        """The names of the personal models."""
+        names = await self.client.call("ZRANGE", keys.USERS, active_since, "+inf", "BYSCORE")
+        return [name.decode() for name in names]

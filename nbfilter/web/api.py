@@ -1,0 +1,114 @@
+"""The /v1 routes. docs/http.md describes them."""
+
+from aiohttp import web
+
+from nbfilter.classifier.lessons import Label
+from nbfilter.classifier.verdict import Verdict, as_json
+from nbfilter.engine.filter import off_loop
+from nbfilter.engine.reports import Outcome, report
+from nbfilter.engine.stats import stats
+from nbfilter.engine.users import MAX_USER_CHARS
+from nbfilter.errors import NotMail
+from nbfilter.mail.identity import ID_PATTERN
+from nbfilter.mail.mime import attached_messages
+from nbfilter.mail.reading import Mail, check_is_mail
+from nbfilter.web.requests import FILTER, SERVING, Refusal, body_of, mail_of, same_secret
+
+MAX_ATTACHED = 100
+LABELS: dict[str, Label | None] = {"spam": "spam", "ham": "ham", "forget": None}
+
+routes = web.RouteTableDef()
+
+
+def authorise(request: web.Request) -> None:
+    """The operator's token may do everything, and the report token may report for a user."""
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    serving, token = request.app[SERVING], token.strip() if scheme.lower() == "bearer" else ""
+    if same_secret(token, serving.operator_token):
+        return
+    if not same_secret(token, serving.report_token):
+        raise Refusal(401, "send a valid token as: Authorization: Bearer TOKEN")
+    if request.match_info.handler is not feedback or "user" not in request.query:
+        raise Refusal(403, "this token may only send feedback that names its user")
+
+
+def _user(request: web.Request, *others: str) -> str | None:
+    """The `user` parameter. A mistyped one must not pass for the operator's report."""
+    for name in request.query:
+        if name not in ("user", *others) or len(request.query.getall(name)) > 1:
+            raise Refusal(400, f"unknown or repeated parameter {name[:40]!r}")
+    if "user" not in request.query:
+        return None
+    user = request.query["user"].strip().replace(" ", "+")  # a +tag that was not encoded
+    if not user.strip('<>"@+') or len(user) > MAX_USER_CHARS or not user.isprintable():
+        raise Refusal(400, "user must be an address or a login name")
+    return user
+
+
+async def _body(request: web.Request) -> bytes:
+    return await body_of(request, request.app[SERVING].settings.max_message_bytes)
+
+
+async def _subjects(request: web.Request) -> list[Mail | str]:
+    """The messages or the id that a report is about."""
+    raw, attached = await _body(request), request.query.get("attached", "0").lower()
+    if attached not in ("0", "1", "false", "true"):
+        raise Refusal(400, "attached must be 1 or 0")
+    wrapped = attached in ("1", "true")
+    if "id" in request.query:
+        if raw.strip() or wrapped:
+            raise Refusal(400, "send either an id or a message, not both")
+        mail_id = request.query["id"].strip().lower()
+        if not ID_PATTERN.fullmatch(mail_id):
+            raise Refusal(404, "this id is unknown: ids are the 32 digits in X-NBFilter")
+        return [mail_id]
+    if not wrapped:
+        return [await mail_of(request, raw)]
+    check_is_mail(raw)
+    inner = await off_loop(len(raw), attached_messages, raw)
+    if not inner:
+        raise NotMail("no message is attached: forward it as an attachment, not inline")
+    if len(inner) > MAX_ATTACHED:
+        raise Refusal(413, f"more than {MAX_ATTACHED} messages are attached")
+    return [await mail_of(request, message) for message in inner]
+
+
+def _brief(verdict: Verdict) -> dict[str, object]:
+    return {"verdict": verdict.verdict, "probability": verdict.probability, "score": verdict.score}
+
+
+def _outcome_json(outcome: Outcome) -> dict[str, object]:
+    return {
+        "id": outcome.id,
+        "result": outcome.result,
+        "before": _brief(outcome.before),
+        "after": _brief(outcome.after),
+        **({"site": outcome.site} if outcome.site else {}),
+    }
+
+
+@routes.post("/v1/feedback/{label}")
+async def feedback(request: web.Request) -> web.Response:
+    if request.match_info["label"] not in LABELS:
+        raise Refusal(404, "feedback is one of spam, ham and forget")
+    label, user = LABELS[request.match_info["label"]], _user(request, "id", "attached")
+    client = request.remote or "local"
+    outcomes = [
+        _outcome_json(await report(request.app[FILTER], subject, label, user, client))
+        for subject in await _subjects(request)
+    ]
+    each = {"messages": outcomes} if "attached" in request.query else {}
+    return web.json_response(outcomes[0] | each)
+
+
+@routes.post("/v1/classify")
+async def classify(request: web.Request) -> web.Response:
+    user = _user(request)
+    mail = await mail_of(request, await _body(request))
+    scored = await request.app[FILTER].classify(mail, user)
+    return web.json_response({"id": mail.id, **as_json(scored.verdict)})
+
+
+@routes.get("/v1/stats")
+async def statistics(request: web.Request) -> web.Response:
+    return web.json_response(await stats(request.app[FILTER].store))
