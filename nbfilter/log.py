@@ -38,8 +38,8 @@ def configure(log_format: str) -> None:
     _as_json = log_format == "json"
     _to_journal = os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
     logging.basicConfig(level=logging.WARNING, handlers=[_Libraries()], force=True)
-    # These two quote what clients sent, which may be a body or a token.
-    for name in ("mail.log", "aiohttp.server"):
+    # These quote what clients sent, which may be a body or a token.
+    for name in ("mail.log", "mail.debug", "aiohttp.server"):
         logging.getLogger(name).disabled = True
 
 

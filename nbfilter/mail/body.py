@@ -2,22 +2,25 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import islice
 
 from nbfilter.mail import html
 from nbfilter.mail.mime import Part, Structure
 from nbfilter.mail.words import MAX_WORD_CHARS, shape, undisguise, words
 
-MAX_TEXT_CHARS = 6000
-"""Of visible text, not counting runs of white space. Its words fill a message's tokens."""
+MAX_TEXT_CHARS = 2400
+"""Of visible text: about as much as holds the words that a message may have as tokens."""
 _MAX_SOURCE_CHARS = 100_000
+_MAX_PAGE_WORDS = 250
+_MAX_URL_SEARCH_CHARS = 16_000
 _MAX_URLS = 30
 _MAX_TAGS = 30
 _MAX_ATTRIBUTES = 30
 _MAX_HIDDEN_WORDS = 20
 _MAX_PART_TOKENS = 60
 
-_URL_HOST = re.compile(r"(?://|www\.)(?:[^\s/?#@]{0,200}+@)?([\w.%-]{1,200})")
+_URL_HOST = re.compile(r"//(?:[^\s/?#@]{0,200}+@)?([\w.%-]{1,200})")
 _NAMED_HOST = re.compile(r"(?:https?://)?((?:[\w-]{1,63}\.){1,8}[a-z]{2,24})(?:[/:?]\S*)?")
 _NOT_STYLE = frozenset(("href", "src", "alt", "title", "action", "id"))
 
@@ -32,15 +35,15 @@ class Body:
     html_tokens_left: int = html.MAX_TOKENS
 
     def _add_page(self, source: str) -> None:
-        page = html.read_page(source, self.html_tokens_left)
+        page = html.read_page(source, self.html_tokens_left, _MAX_PAGE_WORDS)
         self.html_tokens_left -= page.tokens
         self.texts.append("".join(page.visible))
         self.hidden += page.hidden
         self.markup += page.markup
-        self.urls += [target for target, _ in page.links] + page.images
+        self.urls += [target for target, _ in page.links]
         if page.split_words:
             self.tricks.add("split-word")
-        if any(_misleads(target, "".join(text)) for target, text in page.links[:_MAX_URLS]):
+        if any(_misleads(target, "".join(text)) for target, text in page.links[:200] if text):
             self.tricks.add("misleading-link")
 
     def add(self, part: Part) -> None:
@@ -59,12 +62,17 @@ def _misleads(target: str, text: str) -> bool:
 
 def _url_tokens(text: str) -> list[str]:
     tokens = []
-    found = (match[1].strip(".") for match in islice(_URL_HOST.finditer(text), 10 * _MAX_URLS))
-    for host in list(dict.fromkeys(found))[:_MAX_URLS]:
-        labels = host.split(".")[-5:]
-        tokens.append(f"url-shape:{shape(host)[:24]}")
-        tokens += [f"url:{'.'.join(labels[start:])}" for start in range(len(labels))]
+    hosts = dict.fromkeys(_URL_HOST.findall(text.replace(" www.", " //www.")))
+    for host in islice(hosts, _MAX_URLS):
+        tokens += _host_tokens(host)
     return tokens
+
+
+@lru_cache(maxsize=1024)
+def _host_tokens(host: str) -> tuple[str, ...]:
+    labels = host.strip(".").lower().split(".")[-5:]
+    suffixes = [f"url:{'.'.join(labels[start:])}" for start in range(len(labels))]
+    return (f"url-shape:{shape(host.lower())[:24]}", *suffixes)
 
 
 def _part_tokens(part: Part, tricks: set[str]) -> list[str]:
@@ -79,7 +87,7 @@ def _part_tokens(part: Part, tricks: set[str]) -> list[str]:
 
 
 def read_body(structure: Structure, tricks: set[str]) -> tuple[str, list[str]]:
-    """Return the visible text, with single spaces, and the tokens for the rest."""
+    """Return the start of the visible text, and the tokens for the rest."""
     body = Body(tricks=tricks)
     tokens: list[str] = []
     for part in structure.parts:
@@ -93,12 +101,11 @@ def read_body(structure: Structure, tricks: set[str]) -> tuple[str, list[str]]:
 
     tokens = list(dict.fromkeys(tokens))[:_MAX_PART_TOKENS]
     links = " ".join([url[:500] for url in body.urls[: 10 * _MAX_URLS]])
-    tokens += _url_tokens(f"{links} {source[:_MAX_SOURCE_CHARS]}".lower())
+    tokens += _url_tokens(f"{links} {source[:_MAX_URL_SEARCH_CHARS]}".replace("\n", " "))
     tokens += [f"tag:{name[:20]}" for name, value in body.markup if not value][:_MAX_TAGS]
     styles = (pair for pair in body.markup if pair[1] and pair[0] not in _NOT_STYLE)
     tokens += [f"html:{k[:20]}={v[:24].lower()}" for k, v in islice(styles, _MAX_ATTRIBUTES)]
-    hidden = words(undisguise(" ".join(body.hidden)[:MAX_TEXT_CHARS], set()))
-    if hidden:
+    if body.hidden and (hidden := words(undisguise(" ".join(body.hidden)[:MAX_TEXT_CHARS], set()))):
         tokens.append(f"hidden-length:{len(hidden).bit_length()}")
         tokens += [f"hidden:{word[:MAX_WORD_CHARS]}" for word in hidden[:_MAX_HIDDEN_WORDS]]
     return text, tokens + [f"mime:{oddity}" for oddity in sorted(structure.oddities)]
@@ -106,10 +113,10 @@ def read_body(structure: Structure, tricks: set[str]) -> tuple[str, list[str]]:
 
 def _visible(source: str, tricks: set[str]) -> str:
     """The start of the text, however much blank or invisible filler comes before it."""
-    text = ""
-    for start in range(0, min(len(source), _MAX_SOURCE_CHARS), MAX_TEXT_CHARS):
-        step = undisguise(source[start : start + MAX_TEXT_CHARS], tricks)
-        text = " ".join(f"{text}{step}.".split())[:-1]  # the dot keeps a final space
-        if len(text) >= MAX_TEXT_CHARS // 2:
-            break
-    return text.strip()
+    length = MAX_TEXT_CHARS
+    while True:
+        text = undisguise(source[:length], tricks)
+        filler = sum(map(text.count, " \n\t"))
+        if length >= min(len(source), _MAX_SOURCE_CHARS) or len(text) - filler > MAX_TEXT_CHARS / 2:
+            return text if length == MAX_TEXT_CHARS else " ".join(text.split())[:MAX_TEXT_CHARS]
+        length = min(length * 4, _MAX_SOURCE_CHARS)

@@ -9,13 +9,16 @@ MAX_FIELDS = 500
 MAX_VALUE_BYTES = 4096
 
 Field = tuple[str, bytes]
-"""A lower-case name and its raw value."""
+"""A lower-case name and its raw value, folded with LF."""
 
-_FIELD = re.compile(
-    rb"(?:([!-9;-~]{1,200}+)[ \t]*+:|\A(?:\xef\xbb\xbf)?From )"
-    rb"([^\r\n]*+(?:(?:\r\n?|\n)[ \t][^\r\n]*+)*+)(?:\r\n?|\n|\Z)"
+_NAME = rb"[!-9;-~]{1,200}+"
+_VALUE = rb".*+(?:\n[ \t].*+)*+"
+_FIELD = re.compile(rb"(%b)[ \t]*+:[ \t]*+(%b)\n?" % (_NAME, _VALUE))
+_BLOCK = re.compile(
+    rb"(?:\xef\xbb\xbf)?(?:From [ \t]*+[^:].*+\n)?((?:%b[ \t]*+:%b\n?){0,%d}+)"
+    % (_NAME, _VALUE, MAX_FIELDS)
 )
-_BOM = b"\xef\xbb\xbf"
+_BARE_CR = re.compile(rb"\r(?!\n)")
 
 # Written by delivery agents, mail stores and other filters. Mail has them in a mailbox but not
 # on the wire, or they carry a verdict: either way they would teach the wrong thing.
@@ -28,7 +31,7 @@ _NOT_AUTHORED = re.compile(
     |x-ms-exchange-organization-.*|(?:x-)?.*(?:spam|virus|mailscanner).*""",
     re.VERBOSE,
 )
-_DELIVERY_HOP = re.compile(rb"with\s+(?:(?:UTF8)?LMTP|IMAP|POP3)|\(nbfilter\)")
+_DELIVERY_HOP = re.compile(rb"with(?:\s+(?:(?:UTF8)?LMTP|IMAP|POP3)|(?<=\(nbfilter\) with))")
 
 
 def split_fields(raw: bytes) -> tuple[list[Field], int]:
@@ -37,13 +40,15 @@ def split_fields(raw: bytes) -> tuple[list[Field], int]:
     As in Postfix, the first line that is no field starts the body. So does whatever lies
     past the limits. A leading mbox `From ` line is skipped.
     """
-    fields: list[Field] = []
-    position = len(_BOM) if raw.startswith(_BOM) and not _FIELD.match(raw, 0, 200) else 0
-    while len(fields) < MAX_FIELDS and (field := _FIELD.match(raw, position, MAX_HEADER_BYTES)):
-        position = field.end()
-        if field[1]:
-            fields.append((field[1].decode().lower(), field[2][:MAX_VALUE_BYTES].strip()))
-    return fields, position
+    block = _BLOCK.match(raw, 0, MAX_HEADER_BYTES)
+    if block and _BARE_CR.search(block[0]):
+        block = _BLOCK.match(_BARE_CR.sub(b"\n", raw[:MAX_HEADER_BYTES]))
+    assert block is not None  # it matches nothing at the least
+    fields = [
+        (name.decode().lower(), value[:MAX_VALUE_BYTES].strip())
+        for name, value in _FIELD.findall(block[1].replace(b"\r", b""))
+    ]
+    return fields, block.end()
 
 
 def first(fields: Iterable[Field], name: str) -> bytes:

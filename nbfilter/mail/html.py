@@ -1,7 +1,7 @@
 """Read HTML as it is shown: visible text, hidden text, links and markup, in one linear pass."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
@@ -11,6 +11,7 @@ from turbohtml import TokenType, tokenize
 
 MAX_TOKENS = 12_000
 _MAX_ATTRIBUTES = 12
+_MAX_MARKUP = 80
 _MAX_STYLE_CHARS = 600
 _MAX_SHEET_CHARS = 32_000
 
@@ -22,6 +23,8 @@ _BREAKS_WORDS = frozenset(
     table td textarea th tr ul""".split()
 )
 _CLOSED_BY_SIBLING = frozenset(("p", "li", "td", "th", "tr", "dd", "dt", "option", "a"))
+_LINKS = {"a": "href", "area": "href", "form": "action", "img": "src", "iframe": "src"}
+_AFFECT_LOOK = frozenset("style class id hidden color text bgcolor background".split())
 _DECLARATION = re.compile(r"([a-z-]{1,20})\s*:\s*([^;!]*)")
 _LENGTH = re.compile(r"(-?\d{0,8}\.?\d{1,8})\s*([a-z%]*)")
 _RULE = re.compile(r"([^{}]*+)([{}])")
@@ -46,16 +49,12 @@ class _Look(NamedTuple):
         )
 
 
-_NO_STYLE = _Look()
-
-
 @dataclass(slots=True)
 class Page:
     visible: list[str] = field(default_factory=list)
     hidden: list[str] = field(default_factory=list)
     links: list[tuple[str, list[str]]] = field(default_factory=list)
-    """Each link's target, and the pieces of its text."""
-    images: list[str] = field(default_factory=list)
+    """Each link's or image's target, and the pieces of its text."""
     markup: dict[tuple[str, str], None] = field(default_factory=dict)
     """In order of appearance: (tag, "") and (attribute, value)."""
     split_words: int = 0
@@ -109,66 +108,66 @@ def _sheet(css: str) -> dict[str, _Look]:
             selectors = opened.pop()
             if not opened:
                 look = _style(rule[1][:_MAX_STYLE_CHARS])
-                styles.update({selector.strip(): look for selector in selectors.split(",")})
+                styles.update({name.strip(): look for name in selectors.split(",")})
     return styles
+
+
+@lru_cache(maxsize=512)
+def _painted(look: _Look, gone: bool, colour: str, background: str) -> _Look:
+    return look.under(_Look(gone, None, _colour(colour), _colour(background)))
 
 
 def _look_inside(look: _Look, attributes: dict[str, str], sheet: dict[str, _Look]) -> _Look:
     get = attributes.get
-    background = get("background") or get("bgcolor")
-    colour = get("color") or get("text")
+    background = get("background") or get("bgcolor", "")
+    colour = get("color") or get("text", "")
     if background or colour or "hidden" in attributes:
-        look = look.under(
-            _Look(
-                "hidden" in attributes,
-                None,
-                colour and _colour(colour[:32]),
-                background and _colour(background[:32]),
-            )
-        )
+        look = _painted(look, "hidden" in attributes, colour[:32], background[:32])
     if sheet:
         classes = get("class", "").split(maxsplit=8)
         for selector in [*(f".{name}" for name in classes), f"#{get('id')}"]:
-            look = look.under(sheet.get(selector, _NO_STYLE))
+            if selector in sheet:
+                look = look.under(sheet[selector])
     if css := get("style"):
         look = look.under(_style(css[:_MAX_STYLE_CHARS]))
     return look
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, enough_words: int) -> None:
         self.page = Page()
+        self.words, self._enough_words = 0, enough_words
         self._look = _Look(False, False, "000000", _WHITE)
         self._open: list[tuple[str, _Look]] = []  # each with the look outside it
-        self._open_count: Counter[str] = Counter()
+        self._open_count: defaultdict[str, int] = defaultdict(int)
+        self._link_text: list[str] = []
         self._sheet: dict[str, _Look] = {}
         self._in_word = False
 
     def start(self, tag: str, pairs: list[tuple[str, str]]) -> None:
-        page = self.page
-        page.markup[tag, ""] = None
-        if tag in _CLOSED_BY_SIBLING and self._open and self._open[-1][0] == tag:
+        page, opened = self.page, self._open
+        if len(page.markup) < _MAX_MARKUP:
+            page.markup.update(dict.fromkeys([(tag, ""), *pairs[:_MAX_ATTRIBUTES]]))
+        if opened and opened[-1][0] == tag and tag in _CLOSED_BY_SIBLING:
             self.end(tag)
         outside = inside = self._look
         attributes = dict(pairs)
-        if attributes:
-            page.markup.update(dict.fromkeys(pairs[:_MAX_ATTRIBUTES]))
+        if not _AFFECT_LOOK.isdisjoint(attributes):
             inside = _look_inside(outside, attributes, self._sheet)
-            if "src" in attributes:
-                page.images.append(attributes["src"])
-        if tag == "a" or "href" in attributes or "action" in attributes:
-            page.links.append((attributes.get("href") or attributes.get("action", ""), []))
+        if tag in _LINKS:
+            page.links.append((attributes.get(_LINKS[tag], ""), []))
+            self._link_text = page.links[-1][1] if tag == "a" else self._link_text
         if tag in _BREAKS_WORDS:
             self._break(inside)
         if tag not in _VOID:
-            self._open.append((tag, outside))
+            opened.append((tag, outside))
             self._open_count[tag] += 1
             self._look = inside
 
     def end(self, tag: str) -> None:
         if tag in _BREAKS_WORDS:
             self._break(self._look)
-        if self._open_count.get(tag):
+        if self._open_count[tag]:
             closed = ""
             while closed != tag:
                 closed, self._look = self._open.pop()
@@ -185,25 +184,31 @@ class _Reader:
         if inside in _NOT_SHOWN:
             if inside == "style":
                 self._sheet.update(_sheet(text))
-        elif not text.isspace() and (look.gone or look.tiny or look.colour == look.background):
+        elif text.isspace():
+            self._break(look)
+        elif look.gone or look.tiny or look.colour == look.background:
             page.hidden.append(text)
         else:
             page.split_words += self._in_word and text[:1].isalpha()
             self._in_word = text[-1:].isalpha()
             page.visible.append(text)
-            if self._open_count.get("a"):
-                page.links[-1][1].append(text)
+            self.words += sum(map(str.isalpha, text.split(None, self._enough_words)))
+            if self._open_count["a"]:
+                self._link_text.append(text)
 
 
-def read_page(html: str, max_tokens: int) -> Page:
-    reader = _Reader()
-    for token in islice(tokenize(html), max_tokens):
-        reader.page.tokens += 1
+def read_page(html: str, max_tokens: int, enough_words: int) -> Page:
+    """Stop after `max_tokens` tags and texts, or once there is enough visible text."""
+    reader = _Reader(enough_words)
+    start, end, text = TokenType.START_TAG, TokenType.END_TAG, TokenType.TEXT
+    for reader.page.tokens, token in enumerate(islice(tokenize(html), max_tokens), 1):
         kind = token.type
-        if kind is TokenType.TEXT:
-            reader.text(token.data or "")
-        elif kind is TokenType.START_TAG:
+        if kind is start:
             reader.start(token.tag or "", token.attrs or [])
-        elif kind is TokenType.END_TAG:
+        elif kind is end:
             reader.end(token.tag or "")
+        elif kind is text:
+            reader.text(token.data or "")
+            if reader.words > enough_words:
+                break
     return reader.page

@@ -170,7 +170,7 @@ def _leaves(fields: list[Field], body: bytes, found: Structure, pick: int = 0) -
     roots: list[_Node] = []
     new_node = partial(_Node, found, roots, pick)
     head = [
-        f"{name}: {lf_endings(value).decode('latin-1')}\n"
+        f"{name}: {value.decode('latin-1')}\n"
         for name in _CONTENT_FIELDS
         if (value := first(fields, name))
     ]

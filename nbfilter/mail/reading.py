@@ -2,7 +2,11 @@
 
 import hashlib
 import re
+import string
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, islice
 from typing import NamedTuple
 
 from nbfilter.errors import NotMail
@@ -22,12 +26,17 @@ _OPENING_CHARS = 48
 _MAX_SUBJECT_CHARS = 400
 _STEM_CHARS = 5
 
+_SINGLES = frozenset(string.ascii_lowercase + string.digits)
+_PUNCTUATION = re.compile(r"[^\w\s]")
 _FILTER_TAG = re.compile(r"[\[{(*]{1,5} ?(?:possible |suspected )?spam\?? ?[\]})*]{1,5}:?", re.I)
 _BINARY = re.compile(rb"[\x00-\x08\x10-\x1a\x1c-\x1f]")
 
 
 class Groups(NamedTuple):
-    """A message's tokens by kind. Stored lessons rely on this order: only add at the end."""
+    """A message's tokens by kind. Stored lessons rely on this order: only add at the end.
+
+    No token is in two groups: all but plain words start with a kind that one group owns.
+    """
 
     headers: list[str]
     route: list[str]
@@ -54,30 +63,44 @@ class Mail:
 
 def _groups(fields: list[Field], subject: str, structure: mime.Structure, charset: str) -> Groups:
     tricks: set[str] = set()
-    headers, route = header_tokens(fields, charset, tricks)
+    headers, route = header_tokens(fields, charset)
     subject = undisguise(subject, tricks)
     body, structure_tokens = read_body(structure, tricks)
     text = f"{subject} {body}"
 
     all_words = words(text)
-    opening = [w for w in dict.fromkeys(all_words[:OPENING_WORDS]) if _is_word(w)]
-    later = [w for w in dict.fromkeys(all_words) if _is_word(w)][len(opening) : MAX_WORDS]
-    chunks = text[: 20 * _OPENING_CHUNKS].split()[:_OPENING_CHUNKS]
-    typed = [c for c in chunks if len(c) <= MAX_WORD_CHARS and not (c.isalpha() and c.islower())]
+    distinct = dict.fromkeys(all_words[:OPENING_WORDS])
+    opening = _whole(distinct)
+    count = len(distinct)
+    distinct.update(dict.fromkeys(all_words[OPENING_WORDS:]))
+    later = _whole(islice(distinct, count, MAX_WORDS))
+    chunks = text.split(None, _OPENING_CHUNKS)[:_OPENING_CHUNKS]
+    typed = [_as_typed(c[:MAX_WORD_CHARS]) for c in chunks if not (c.isalpha() and c.islower())]
     start = " ".join(chunks)[:_OPENING_CHARS].lower()
 
     style = [f"subject:{word[:MAX_WORD_CHARS]}" for word in words(subject)[:OPENING_WORDS]]
-    style += [f"subject:{char}" for char in subject if not (char.isalnum() or char.isspace())]
-    style += [f"typed:{chunk}" for chunk in typed]
+    style += [f"subject:{char}" for char in _PUNCTUATION.findall(subject)]
+    style += [spelling for spelling, _ in typed]
     style += [f"stem:{word[:_STEM_CHARS]}" for word in opening if len(word) > _STEM_CHARS]
-    fragments = [f"form:{'9' * len(c) if c.isdigit() else shape(c)[:8]}" for c in typed]
+    fragments = [form for _, form in typed]
     fragments += [f"chars:{start[at : at + 4]}" for at in range(len(start) - 3)]
+    structure_tokens = [token.replace("\n", " ") for token in structure_tokens]
     structure_tokens += [f"trick:{trick}" for trick in sorted(tricks)]
+    style, fragments, structure_tokens = (
+        list(dict.fromkeys(group)) for group in (style, fragments, structure_tokens)
+    )
     return Groups(headers, route, opening, style, fragments, later, structure_tokens)
 
 
-def _is_word(word: str) -> bool:
-    return len(word) <= MAX_WORD_CHARS and (len(word) > 1 or not word.isascii())
+@lru_cache(maxsize=4096)
+def _as_typed(chunk: str) -> tuple[str, str]:
+    """The spelling and the form of text between spaces with capitals, digits or punctuation."""
+    return f"typed:{chunk}", f"form:{'9' * len(chunk) if chunk.isdigit() else shape(chunk)[:8]}"
+
+
+def _whole(found: Iterable[str]) -> list[str]:
+    """Leave out stray letters and runs too long to be words."""
+    return [word for word in found if len(word) <= MAX_WORD_CHARS and word not in _SINGLES]
 
 
 def _has_gtube(raw: bytes, structure: mime.Structure) -> bool:
@@ -100,18 +123,12 @@ def read(raw: bytes, subject_tag: str = "") -> Mail:
     subject = " ".join(_FILTER_TAG.sub(" ", subject).split())[:_MAX_SUBJECT_CHARS]
     mail_id, fields = identify(all_fields, subject, raw, body_start)
     fields = [field for field in authored(fields) if subject or field[0] != "subject"]
-
-    seen: dict[str, None] = {}
-    sizes = []
-    for group in _groups(fields, subject, structure, charset):
-        before = len(seen)
-        seen.update(dict.fromkeys(group))
-        sizes.append(len(seen) - before)
+    groups = _groups(fields, subject, structure, charset)
     received = [value for name, value in all_fields if name == "received"]
     return Mail(
         mail_id,
-        [token.encode(errors="replace") for token in seen],
-        tuple(sizes),
+        "\n".join(chain.from_iterable(groups)).encode(errors="replace").split(b"\n"),
+        tuple(map(len, groups)),
         subject,
         header_text(first(all_fields, "message-id")) or None,
         _has_gtube(raw, structure),

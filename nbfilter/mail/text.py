@@ -44,6 +44,8 @@ def header_text(value: bytes, charset: str = "") -> str:
     `charset` applies to raw 8-bit bytes. Neighbouring words are joined before they are
     decoded, since mailers split them inside a character.
     """
+    if value.isascii() and b"=?" not in value and b"\x1b" not in value:
+        return " ".join(value.decode().split())
     runs: list[tuple[bytes, str]] = []
     end = 0
     for word in _ENCODED_WORD.finditer(value):

@@ -4,6 +4,7 @@ import re
 import string
 import unicodedata
 from functools import lru_cache
+from itertools import groupby
 
 import regex
 
@@ -11,12 +12,14 @@ MAX_WORD_CHARS = 24
 
 _SPACES_FOR_PUNCTUATION = bytes(
     ord(char.lower()) if char.isalnum() else ord(" ") for char in map(chr, range(128))
-).ljust(256)
+) + bytes(range(128, 256))
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\u30fc\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Hangul}"
 _PIECE = regex.compile(
-    rf"([{_UNSPACED}]+)|((?:\\x[89a-f][0-9a-f])+)|([[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+|\p{{S}})",
+    rf"([{_UNSPACED}]+)|([[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+|\p{{S}})",
     regex.VERSION1,
 )
+_UNDECODED = re.compile(r"(\\x[89a-f][0-9a-f](?:\\x[89a-f][0-9a-f])*+)")
+"""Bytes in an undeclared charset. Most such text has two to a character."""
 _INVISIBLE = regex.compile(r"\p{Default_Ignorable_Code_Point}+")
 # Joiners belong in Persian, Indic scripts and emoji, and a soft hyphen anywhere.
 _INVISIBLE_IN_WORD = regex.compile(
@@ -25,6 +28,9 @@ _INVISIBLE_IN_WORD = regex.compile(
 )
 _STYLED_LETTERS = re.compile("[\U0001d400-\U0001d7ff\u24b6-\u24e9\U0001f130-\U0001f189]{2}")
 _CYRILLIC_OR_GREEK = re.compile("[\u0370-\u052f]")
+_MIXED = re.compile("[\u0370-\u052f](?:[A-Za-z]|(?<=[A-Za-z].))")
+_MARK = regex.compile(r"\p{M}")
+_ASCII = bytes(range(128))
 _LATIN = re.compile("[A-Za-z]")
 _WORD = re.compile(r"\w+")
 
@@ -41,7 +47,6 @@ _KINDS = bytes.maketrans(
     + bytes(range(128, 256)),
     b"a" * 26 + b"A" * 26 + b"9" * 10 + b"u" * 128,
 )
-_REPEATS = re.compile(rb"(?<=(.))\1+", re.DOTALL)
 
 
 def _one_alphabet(match: re.Match[str]) -> str:
@@ -60,19 +65,49 @@ def undisguise(text: str, tricks: set[str]) -> str:
     """Remove invisible characters and replace look-alikes, adding to `tricks` what was found."""
     if text.isascii():
         return text
-    if _INVISIBLE.search(text):
+    unusual = text.encode(errors="replace").translate(None, _ASCII).decode()  # far less to search
+    if _INVISIBLE.search(unusual):
         if _INVISIBLE_IN_WORD.search(text):
             tricks.add("invisible")
         text = _INVISIBLE.sub("", text)
-    if _STYLED_LETTERS.search(text):
+    if _STYLED_LETTERS.search(unusual):
         tricks.add("look-alike")
-    # Normalising a run of combining marks is quadratic, so go in short steps.
-    text = "".join(unicodedata.normalize("NFKC", step) for step in _STEP.findall(text))
-    if _CYRILLIC_OR_GREEK.search(text):
+    if not unicodedata.is_normalized("NFKC", unusual) or _MARK.search(unusual):
+        # Normalising a run of combining marks is quadratic, so go in short steps.
+        text = "".join([unicodedata.normalize("NFKC", step) for step in _STEP.findall(text)])
+    if _CYRILLIC_OR_GREEK.search(unusual) and _MIXED.search(text):
         mixed, text = text, _WORD.sub(_one_alphabet, text)
         if text != mixed:
             tricks.add("look-alike")
     return text
+
+
+def words(text: str) -> list[str]:
+    """Lower-case words in order. Scripts without spaces give each pair of characters."""
+    if "\\x" in text:
+        found: list[str] = []
+        for number, piece in enumerate(_UNDECODED.split(text)):
+            found += _pairs(piece, 8) if number % 2 else _decoded_words(piece)
+        return found
+    return _decoded_words(text)
+
+
+def _pairs(run: str, width: int = 1) -> list[str]:
+    return [run[at : at + 2 * width] for at in range(0, max(len(run) - width, 1), width)]
+
+
+def _decoded_words(text: str) -> list[str]:
+    rough = text.encode(errors="replace").translate(_SPACES_FOR_PUNCTUATION).decode().split()
+    if text.isascii():
+        return rough
+    found = []
+    for chunk in rough:
+        if chunk.isascii():
+            found.append(chunk)
+        else:
+            for unspaced, word in _PIECE.findall(chunk.casefold()):
+                found += _pairs(unspaced) if unspaced else [word]
+    return found
 
 
 def shape(text: str) -> str:
@@ -82,19 +117,4 @@ def shape(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _collapsed(kinds: bytes) -> str:
-    return _REPEATS.sub(b"", kinds).decode()
-
-
-def words(text: str) -> list[str]:
-    """Lower-case words in order. Scripts without spaces give each pair of characters."""
-    if text.isascii() and "\\x" not in text:
-        return text.encode().translate(_SPACES_FOR_PUNCTUATION).decode().split()
-    found: list[str] = []
-    for unspaced, undecoded, word in _PIECE.findall(text.casefold()):
-        if unspaced:
-            found += [unspaced[at : at + 2] for at in range(max(len(unspaced) - 1, 1))]
-        elif undecoded:
-            found += [undecoded[at : at + 16] for at in range(0, max(len(undecoded) - 8, 1), 8)]
-        elif not word.isascii() or word.isalnum():
-            found.append(word)
-    return found
+    return bytes([kind for kind, _ in groupby(kinds)]).decode()

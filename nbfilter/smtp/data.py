@@ -8,7 +8,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Iterator
 
 END = b"\r\n.\r\n"
-_SLICE_BYTES = 128 * 1024
 
 
 async def chunks(reader: asyncio.StreamReader) -> AsyncGenerator[bytes]:
@@ -51,17 +50,17 @@ class Unstuffer:
         return b"".join(pieces)
 
 
-def stuffed(head: bytes, message: bytes) -> Iterator[bytes]:
+def stuffed(head: bytes, message: bytes, slice_bytes: int = 128 * 1024) -> Iterator[bytes]:
     """What to send for `head` and `message`, the final dot included.
 
     `head` has no line that starts with a dot, and each of the two is empty or ends with CRLF,
     unless `head` ends inside a line that `message` completes.
     """
     piece = head
-    for start in range(0, len(message), _SLICE_BYTES):
+    for start in range(0, len(message), slice_bytes):
         if start:
             yield piece
-        text = message[start : start + _SLICE_BYTES].replace(b"\n.", b"\n..")
+        text = message[start : start + slice_bytes].replace(b"\n.", b"\n..")
         starts_line = message[start - 1 : start] == b"\n" if start else True
         dot = b"." if starts_line and text.startswith(b".") else b""
         piece = b"".join([b"" if start else head, dot, text])

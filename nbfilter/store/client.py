@@ -60,7 +60,7 @@ def _connect(url: str, replicas: bool) -> tuple[Any, Any]:
     if not group:
         if replicas:
             raise SettingsError("score_from_replicas needs a Sentinel or Cluster URL in redis")
-        client = Redis.from_url(url, **options)
+        client: Any = Redis.from_url(url, **options)
         client.connection_pool.make_connection()  # rejects an unknown option now
         return client, None
     scheme, kind, login, nodes, service, database, query = group.groups("")
@@ -85,7 +85,7 @@ def _connect(url: str, replicas: bool) -> tuple[Any, Any]:
         raise SettingsError("redis: a Sentinel URL ends in /SERVICE, the name that Sentinel uses")
     asking = {name: value for name, value in options.items() if name != "db"}
     asking |= {**sentinel_login, "socket_timeout": TIMEOUT_SECONDS / 4}
-    sentinel: Any = Sentinel(_nodes(nodes, 26379), sentinel_kwargs=asking, **options)  # type: ignore[no-untyped-call]
+    sentinel: Any = Sentinel(_nodes(nodes, 26379), sentinel_kwargs=asking, **options)
     return sentinel.master_for(service), sentinel.slave_for(service) if replicas else None
 
 

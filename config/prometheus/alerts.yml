@@ -1,0 +1,57 @@
+# Alert rules for a Prometheus job named "nbfilter" that scrapes /metrics.
+groups:
+  - name: nbfilter
+    rules:
+      - alert: NbfilterDown
+        expr: up{job="nbfilter"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: nbfilter does not answer, so mail is deferred. See systemctl status nbfilter.
+      - alert: NbfilterNextHopFailing
+        expr: rate(nbfilter_errors_total{source="next_hop"}[5m]) > 0
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: The next hop is failing, so mail is deferred. Run nbfilter doctor.
+      - alert: NbfilterRedisDown
+        expr: nbfilter_redis_up == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: Redis is away, so mail is not scored. Run nbfilter doctor.
+      - alert: NbfilterReportsFailing
+        expr: rate(nbfilter_reports_total{result="failed"}[15m]) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: Reports keep failing. The log's report events give the cause.
+      - alert: NbfilterUntrained
+        expr: nbfilter_model_spam_messages < 10 or nbfilter_model_ham_messages < 10
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: The model is too small to tag anything. Run nbfilter train.
+      - alert: NbfilterFalsePositives
+        expr: >
+          sum(increase(nbfilter_corrections_total{mistake="false_positive"}[1d])) > 5
+          and sum(increase(nbfilter_corrections_total{mistake="false_positive"}[1d]))
+          > 0.02 * sum(increase(nbfilter_verdicts_total{verdict="spam"}[1d]))
+        labels: { severity: warning }
+        annotations:
+          summary: Users rescue over 2% of tagged mail. Run nbfilter evaluate to choose spam_at.
+      - alert: NbfilterSlowScoring
+        expr: >
+          histogram_quantile(0.99, sum by (le, instance)
+          (rate(nbfilter_stage_seconds_bucket{stage="score"}[5m]))) > 0.25
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Scoring is slow. Check the load on Redis and on the workers.
+      - alert: NbfilterCrashing
+        expr: >
+          increase(nbfilter_restarts_total[1h]) > 2
+          or increase(nbfilter_errors_total{source="internal"}[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Processes die or hit bugs. See the log's restart and bug events.

@@ -1,0 +1,87 @@
+import itertools
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+import pytest
+import trustme
+from hypothesis import HealthCheck, settings
+
+from nbfilter.engine.filter import Filter
+from nbfilter.metrics import Metrics
+from nbfilter.settings.schema import Settings
+from nbfilter.store.client import Client
+from nbfilter.store.model import Store
+from tests.support.daemon import Daemon
+from tests.support.redis_server import RedisServer
+from tests.support.sink import Sink
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def keep():
+    """Closes what it is given when the test ends."""
+    with ExitStack() as stack:
+        yield lambda thing: stack.enter_context(closing(thing))
+
+
+@pytest.fixture
+def redis(keep):
+    return keep(RedisServer("appendonly yes", "appendfsync no"))
+
+
+@pytest.fixture
+def sink(keep):
+    return keep(Sink())
+
+
+@pytest.fixture
+def start(tmp_path, keep, redis, sink):
+    """Starts a daemon on `redis` in front of `sink`. A bug in its log fails the test."""
+    daemons, numbers = [], itertools.count()
+
+    def started(**overrides):
+        given = {"redis": redis.url, "next_hop": sink.url} | overrides
+        daemons.append(Daemon(tmp_path / f"daemon{next(numbers)}", **given))
+        return keep(daemons[-1]).start()
+
+    yield started
+    for daemon in daemons:
+        assert daemon.events("bug") + daemon.events("library") == []
+        assert "Traceback" not in daemon.log_file.read_text()
+
+
+@pytest.fixture
+def daemon(start):
+    return start()
+
+
+@pytest.fixture
+async def store(redis):
+    opened = Store(Client(redis.url))
+    await opened.open()
+    yield opened
+    await opened.client.close()
+
+
+@pytest.fixture
+def filter_with(store):
+    """The engine in this process, with the given settings."""
+
+    def made(**overrides):
+        chosen = replace(Settings(), **overrides)
+        return Filter(store, lambda: chosen, Metrics())
+
+    return made
+
+
+@pytest.fixture(scope="session")
+def authority():
+    return trustme.CA()

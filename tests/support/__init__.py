@@ -1,0 +1,1 @@
+"""Real servers and clients for the tests and the benchmarks. All of them stay on loopback."""

@@ -1,0 +1,52 @@
+"""Look inside a stored model."""
+
+import asyncio
+from collections import defaultdict
+
+import numpy as np
+
+from nbfilter.classifier.features import unpack
+from nbfilter.classifier.lessons import in_force
+from nbfilter.store import keys
+from nbfilter.store.client import Client
+from nbfilter.store.model import Record, Store
+
+
+async def stored_counts(store, model=keys.SITE):
+    """The totals, and the four counts of every feature."""
+    size = await store.size(model)
+    cells = await store.client.call("HGETALL", keys.of_model(model).counts)
+    counts = {int(unpack(k)[0]): np.frombuffer(v, "<u4")[:4].tolist() for k, v in cells.items()}
+    return size.ham, size.spam, counts
+
+
+async def stored_records(store, model=keys.SITE):
+    stored = await store.client.call("HGETALL", keys.of_model(model).lessons)
+    return {mail_id.decode(): Record.decode(value) for mail_id, value in stored.items()}
+
+
+async def check_counts_equal_lessons(store):
+    """In every model, the counts are exactly the sum of the recorded lessons."""
+    for model in [keys.SITE, *await store.users()]:
+        lessons = [in_force(r.lessons) for r in (await stored_records(store, model)).values()]
+        expected = defaultdict(lambda: np.zeros(4, int))
+        for lesson in lessons:
+            for key, delta in zip(lesson.features.keys.tolist(), lesson.deltas(), strict=True):
+                expected[key] += delta
+        spam = sum(lesson.label == "spam" for lesson in lessons)
+        cells = {key: cell.tolist() for key, cell in expected.items()}
+        assert await stored_counts(store, model) == (len(lessons) - spam, spam, cells)
+
+
+def inspect(url, look):
+    """Run `look(store)` from a test that has no event loop."""
+
+    async def connected():
+        store = Store(Client(url))
+        try:
+            await store.open()
+            return await look(store)
+        finally:
+            await store.client.close()
+
+    return asyncio.run(connected())
