@@ -1,6 +1,7 @@
 """The default scorer: Naive Bayes corrected for correlated features. docs/scoring.md says why."""
 
 import math
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ _SECTIONS = (
     _Section(slice(2, 5), plain=9.0, weighted=0.32, ham_bound=5),  # opening
     _Section(slice(5, 7), plain=1.5, weighted=0.22, ham_bound=1.5),  # the rest
 )
-_GROUP_WORTH = (1, 2.4, 1, 1, 0.5, 1, 1)
+_GROUP_WORTH: tuple[float, ...] = (1, 2.4, 1, 1, 0.5, 1, 1)
 _PLAIN_PRIOR = 0.25
 _PLAIN_DAMPING = 16
 _BALANCE = 0.68
@@ -56,7 +57,7 @@ def score(sizes: tuple[int, ...], counts: Counts) -> Score:
     plain_factors, weighted_factors, ends = [], [], [0]
     for section in _SECTIONS:
         worths, lengths = _GROUP_WORTH[section.groups], sizes[section.groups]
-        length = math.fsum(map(float.__mul__, map(float, worths), map(float, lengths)))
+        length = sum(map(operator.mul, worths, lengths))
         mean = section.plain / (length + _PLAIN_DAMPING)
         root = section.weighted / math.sqrt(length + _WEIGHTED_DAMPING)
         plain_factors += [mean * worth for worth in worths]

@@ -5,7 +5,6 @@ import re
 from nbfilter.mail.headers import MAX_HEADER_BYTES, MAX_VALUE_BYTES
 from nbfilter.mail.text import header_text
 
-_SLICE_BYTES = 64 * 1024
 _REST_OF_FIELD = rb"[^\n]*+\n?(?:[ \t][^\n]*+\n?)*+"
 _VERDICT_FIELD = re.compile(
     rb"^x-(?:nbfilter|spam-flag|spam-status)[ \t]*:" + _REST_OF_FIELD, re.I | re.M
@@ -15,7 +14,7 @@ _BLANK_LINE = re.compile(rb"^\r?\n", re.M)
 _SUBJECT = re.compile(rb"^subject[ \t]*:[ \t]*(" + _REST_OF_FIELD + rb")", re.I | re.M)
 
 
-def without_verdict_fields(raw: bytes) -> bytes:
+def without_verdict_fields(raw: bytes, slice_bytes: int = 64 * 1024) -> bytes:
     """Remove incoming copies of our verdict headers.
 
     This looks all the way to the first blank line, since some mail stores take everything
@@ -26,7 +25,7 @@ def without_verdict_fields(raw: bytes) -> bytes:
     removing = False  # whether the last slice ended inside a field that is being removed
     ended = False
     while position < len(raw) and not ended:
-        end = raw.find(b"\n", position + _SLICE_BYTES) + 1 or len(raw)
+        end = raw.find(b"\n", position + slice_bytes) + 1 or len(raw)
         if blank := _BLANK_LINE.search(raw, position, end):
             end, ended = blank.start(), True
         if removing and (rest := _CONTINUATION.match(raw, position, end)):

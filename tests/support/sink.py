@@ -63,8 +63,8 @@ class _Dialog(socketserver.StreamRequestHandler):
             if not line:
                 raise ConnectionAbortedError
             lines.append(line.removeprefix(b"."))
-            if len(lines) == 3 and sink.script("content", b"") == DROP:
-                raise ConnectionAbortedError
+            if len(lines) == 3 and sink.script("content", b""):
+                self.answer("content", b"", DROP)
         outcomes = [sink.script("dot", rcpt) for rcpt in (rcpts if sink.lmtp else rcpts[:1])]
         if None in outcomes:
             sink.messages.append(Received(mail, rcpts, b"".join(lines)))

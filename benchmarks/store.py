@@ -1,0 +1,130 @@
+"""The speed of `train` and `evaluate`, the model's size, its growth, and accuracy when pruned."""
+
+import argparse
+import itertools
+import random
+import statistics
+import time
+from contextlib import closing
+
+import numpy as np
+
+from benchmarks import load
+from nbfilter.classifier.memory import HASH_KEY
+from nbfilter.engine.filter import Filter
+from nbfilter.engine.teaching import Report, teach_site
+from nbfilter.evaluation.measures import one_minus_roca
+from nbfilter.metrics import Metrics
+from nbfilter.store import keys
+from nbfilter.store.prune import prune
+from nbfilter.store.recent import RECEIPT_SHARE
+from tests.support import mail, trials
+from tests.support.audit import inspect
+from tests.support.daemon import run
+from tests.support.redis_server import RedisServer
+
+
+def rate(corpus, *arguments):
+    """Messages a second, with the command's start-up counted."""
+    started = time.perf_counter()
+    run(*arguments, mail.corpus_index(corpus))
+    return len(mail.corpus(corpus)) / (time.perf_counter() - started)
+
+
+def speed():
+    for corpus in ("spamassassin", "enron"):
+        rates = []
+        for _ in range(3):
+            with closing(RedisServer()) as redis:
+                rates.append(
+                    (
+                        rate(corpus, "train", "--redis", redis.url, "--index"),
+                        rate(corpus, "evaluate"),
+                    )
+                )
+                used = redis.client.info()["used_memory"]
+                size = inspect(redis.url, lambda store: store.size(keys.SITE))
+        train, evaluate = map(statistics.median, zip(*rates, strict=True))
+        print(f"{corpus}: train {train:.0f}/s, evaluate {evaluate:.0f}/s")
+        print(f"  Redis {used / 1e6:.1f} MB; estimated {size.bytes / 1e6:.1f} MB for {size}")
+
+
+def growth():
+    """CPU a message with the trained model, and with ten times its features."""
+    messages, dice = load.real_mail(), random.Random(1)
+    with (
+        load.bare("sink") as sink,
+        closing(RedisServer()) as small,
+        closing(RedisServer()) as large,
+    ):
+        with (
+            load.nbfilter(sink.port, redis=small.url) as (_, one),
+            load.nbfilter(sink.port, redis=large.url) as (_, ten),
+        ):
+            counts = keys.of_model(keys.SITE).counts
+            for _ in range(9 * large.client.hlen(counts) // 10_000):
+                large.client.hset(
+                    counts, mapping={dice.randbytes(5): bytes(24) for _ in range(10_000)}
+                )
+            one.pids.append(small.process.pid)
+            ten.pids.append(large.process.pid)
+            rounds = [
+                [load.measure(t, messages[n::6]).cpu_ms for t in (one, ten)] for n in range(6)
+            ]
+            for server, figures in zip((small, large), zip(*rounds, strict=True), strict=True):
+                print(
+                    f"{server.client.hlen(counts):,} features: {statistics.median(figures):.2f} ms of CPU"
+                )
+
+
+def soak():
+    """A worker's memory over 100,000 messages."""
+    messages = itertools.cycle(load.real_mail())
+    with load.bare("sink") as sink, load.nbfilter(sink.port) as (daemon, target):
+        for done in range(20_000, 100_001, 20_000):
+            load.measure(target, itertools.islice(messages, 20_000), clients=4)
+            print(
+                f"after {done:,}: worker {daemon.children()[0].memory_info().rss / 1e6:.1f} MB resident"
+            )
+
+
+def workers():
+    for count in (1, 2):
+        with load.bare("sink") as sink, load.nbfilter(sink.port, workers=count) as (_, target):
+            rates = [
+                load.measure(target, load.real_mail(), 20, reuse=True).a_second for _ in range(3)
+            ]
+            print(f"{count} workers: {statistics.median(rates):.0f} messages/s")
+
+
+async def _online_within(store, budget):
+    """Score and teach enron through Redis, pruning every 500 messages."""
+    await store.client.call("HSET", keys.of_model(keys.SITE).meta, "key", HASH_KEY)
+    await store.open()
+    engine, scores = Filter(store, lambda: trials.DEFAULTS, Metrics()), {"spam": [], "ham": []}
+    for number, (item, (found, features, _)) in enumerate(trials.stream("enron"), 1):
+        scores[item.label].append((await engine.score(found, features, None)).verdict.score)
+        await teach_site(store, [Report(found.id, item.label, features)])
+        if number % 500 == 0:
+            await prune(store, budget)
+    size = await store.size(keys.SITE)
+    return size.bytes, one_minus_roca(np.array(scores["spam"]), np.array(scores["ham"]))
+
+
+def pruning():
+    whole = 10**12
+    for share in (1, 1 / 2, 1 / 4):
+        with closing(RedisServer()) as redis:
+            budget = int(whole * share / (1 - RECEIPT_SHARE))
+            size, figure = inspect(redis.url, lambda store, b=budget: _online_within(store, b))
+        whole = min(whole, size) if share == 1 else whole
+        print(f"enron within {share:.0%}: {size / 1e6:.1f} MB at the end, (1-ROCA)% {figure:.4f}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (speed, growth, soak, workers, pruning)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    for part in [parts[only]] if only else parts.values():
+        part()

@@ -1,0 +1,15 @@
+rule_files: [../../config/prometheus/alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - { series: nbfilter_redis_up, values: 1x10 0x10 }
+      - { series: 'nbfilter_errors_total{source="next_hop"}', values: 0x5 0+3x30 }
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing"}) or vector(0)
+        eval_time: 10m
+        exp_samples: [{ value: 0 }]
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{alertname="NbfilterRedisDown"}', value: 1 }
+          - { labels: '{alertname="NbfilterNextHopFailing"}', value: 1 }

@@ -1,0 +1,97 @@
+"""The model keeps within its budget, and forgetting stays safe."""
+
+import random
+
+from nbfilter.classifier.verdict import UNSCORED
+from nbfilter.engine.reports import report
+from nbfilter.engine.teaching import teach_site
+from nbfilter.mail.reading import read
+from nbfilter.store import keys
+from nbfilter.store.prune import prune, sizes
+from tests.support import mail
+from tests.support.audit import stored_counts
+from tests.support.basics import until
+from tests.support.lessons import reports_of, teach_all, teach_samples
+
+
+def noise(count, seed=0):
+    """Messages of one common word and many that never come again."""
+    dice = random.Random(seed)
+    texts = [" ".join(f"w{dice.getrandbits(40):x}" for _ in range(150)) for _ in range(count)]
+    return [(dice.choice(["spam", "ham"]), mail.message(f"common {text}")) for text in texts]
+
+
+async def known_share(store, raw):
+    (lesson,) = reports_of(store, [(None, raw)])
+    (counts,) = await store.counts(lesson.features.packed, [keys.SITE])
+    return counts.cells.any(axis=1).mean()
+
+
+async def test_old_and_rare_things_go_first_even_when_redis_is_full(store, redis):
+    old, new = noise(300), noise(20, seed=1)
+    await teach_all(store, old)
+    await teach_all(store, new)
+    before = await store.size(keys.SITE)
+    redis.client.config_set("maxmemory", 1)
+    pruned = await prune(store, before.bytes // 3)
+    after = await store.size(keys.SITE)
+    assert before.bytes // 5 < after.bytes == pruned.bytes_after < before.bytes // 3
+    assert (after.ham, after.spam) == (before.ham, before.spam)
+    assert 0 < await known_share(store, old[0][1]) < 0.5 < await known_share(store, new[-1][1])
+    assert (await prune(store, before.bytes // 3)).features == 0
+
+
+async def test_forget_spares_a_feature_that_was_pruned_and_learned_again(store):
+    first, second = reports_of(store, [("spam", mail.message()), ("spam", mail.message())])
+    await teach_site(store, [first])
+    await store.client.call("DEL", keys.of_model(keys.SITE).counts)
+    await teach_site(store, [second])
+    cells = (await stored_counts(store))[2]
+    assert await teach_site(store, [first._replace(label=None)]) == ["forgotten"]
+    assert await stored_counts(store) == (0, 1, cells)
+
+
+async def test_a_pruned_record_is_unknown_and_a_large_user_gives_way_first(store, filter_with):
+    await teach_samples(store)
+    engine = filter_with(user_daily_lessons=0)
+    await report(engine, read(mail.NEW_HAM), "spam", "modest@x", "test")
+    for label, raw in noise(60):
+        await report(engine, read(raw), label, "greedy@x", "test")
+    before = await sizes(store)
+    await prune(store, 600_000)
+    after = await sizes(store)
+    changed = [model for model in before if before[model] != after[model]]
+    assert changed == [engine.model_of("greedy@x")]
+    await prune(store, 40_000)
+    assert "unknown" in await teach_site(store, reports_of(store, [(None, r) for r in mail.SPAMS]))
+
+
+async def test_receipts_and_history_are_bounded(store, filter_with, redis):
+    engine = filter_with(max_model_bytes=400_000, history_size=7)
+    messages = [read(raw) for _, raw in noise(100)]
+    for each in messages:
+        await engine.judge(each, ["a@x"], may_reject=False)
+        engine.remember(each, UNSCORED, "sender@x", ["a@x"], "relayed")
+    await engine.recent.flush(engine.settings())
+    kept = [
+        m for m in messages if await engine.recent.features(m.id, store.hash_key, engine.settings())
+    ]
+    assert 5 < len(kept) < 50
+    assert kept == messages[-len(kept) :]
+    history = [entry.id async for entry in engine.recent.history(engine.settings())]
+    assert history == [each.id for each in messages[:-8:-1]]
+    assert all(redis.client.ttl(key) > 0 for key in redis.client.keys("*{recent}*"))
+
+
+def test_the_daemon_prunes_by_itself_and_the_command_makes_room(start, redis, tmp_path):
+    daemon = start()
+    daemon.run("train", "--index", mail.write_index(tmp_path / "mail", noise(400)))
+    redis.client.config_set("maxmemory", redis.client.info()["used_memory"] - 500_000)
+    assert daemon.request("POST", "/v1/feedback/ham", mail.NEW_HAM)[0] == 503
+    assert "Dropped" in daemon.run("prune").stdout
+    assert daemon.report("ham", mail.NEW_HAM)["result"] == "learned"
+    daemon.close()
+    redis.client.delete(keys.UPKEEP_LOCK)
+    thrifty = start(max_model_bytes=2**20)
+    until(lambda: thrifty.events("pruned"))
+    assert thrifty.stats()["bytes"] < 2**20

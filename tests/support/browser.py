@@ -1,0 +1,37 @@
+"""Headless Chromium, from PATH."""
+
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+from tests.support.daemon import TOKEN
+from tests.support.mail_servers import needs
+
+
+@contextmanager
+def browser_page():
+    needs("chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"),
+            args=[
+                "--disable-background-networking",
+                "--disable-component-update",
+                "--disable-quic",
+            ],
+        )
+        try:
+            yield browser.new_page()
+        finally:
+            browser.close()
+
+
+def log_in(page, daemon):
+    """Returns the console's address."""
+    base = f"http://127.0.0.1:{daemon.http_port}"
+    page.goto(base)
+    page.get_by_label("Operator's token").fill(TOKEN)
+    page.get_by_role("button", name="Log in").click()
+    page.wait_for_url(f"{base}/")
+    return base

@@ -1,0 +1,177 @@
+"""Send numbered mail and reports while things are broken, and check what must hold."""
+
+import http.client
+import itertools
+import random
+import re
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from nbfilter.store import keys, sharing
+from tests.support import mail
+from tests.support.audit import check_counts_equal_lessons, inspect, stored_records
+from tests.support.basics import until
+from tests.support.sink import DROP, HANG
+from tests.support.smtp_client import send
+
+STAGES = ("connect", "EHLO", "MAIL", "RCPT", "DATA", "content", "dot", "stored")
+_MAX_SECONDS = 900
+
+
+def numbered(number):
+    """The same bytes each time, with awkward lines and now and then some size."""
+    dice = random.Random(number)
+    lines = [
+        f"number {number} ends",
+        ".",
+        "..dots",
+        *["filler " * 10] * dice.choice([3] * 30 + [3000]),
+    ]
+    head = f"From: a@example.net\nSubject: number {number}\nMessage-ID: <{number}@example.net>\n\n"
+    return mail.crlf((head + "\n".join(lines)).encode())
+
+
+class Load:
+    """Clients that retry on 4xx and lost connections, until `finish`."""
+
+    def __init__(self, daemons, at_least, senders=4):
+        self._daemons, self._at_least = daemons, at_least
+        self._numbers, self._stop = itertools.count(), threading.Event()
+        self._deadline = time.monotonic() + _MAX_SECONDS
+        self.accepted, self.replies, self.taught = set(), Counter(), {}
+        self._pool = ThreadPoolExecutor(senders + 2)
+        self._jobs = [self._pool.submit(self._send_mail) for _ in range(senders)]
+        self._jobs += [
+            self._pool.submit(self._send_reports, user) for user in (None, "u@example.org")
+        ]
+
+    def _attempts(self):
+        for attempt in itertools.count():
+            assert time.monotonic() < self._deadline
+            yield self._daemons[attempt % len(self._daemons)]
+            time.sleep(0.05)
+
+    def _send_mail(self):
+        while (number := next(self._numbers)) < self._at_least or not self._stop.is_set():
+            for _ in self._attempts():
+                reply = ""
+                with suppress(OSError):
+                    reply = send(random.choice(self._daemons).port, numbered(number))
+                self.replies[reply[:3] or "lost"] += 1
+                if reply[:1] in ("2", "5"):
+                    break
+            self.accepted.add(number)
+
+    def _send_reports(self, user):
+        dice, query = random.Random(user or ""), {"user": user} if user else {}
+        messages = [
+            mail.message(f"report {n} " + " ".join(dice.sample("abcdefgh", 4))) for n in range(20)
+        ]
+        while not self._stop.wait(0.03):
+            raw, label = dice.choice(messages), dice.choice(["spam", "ham", "forget"])
+            for daemon in self._attempts():
+                with suppress(OSError, http.client.HTTPException):
+                    status, answer = daemon.request("POST", f"/v1/feedback/{label}", raw, **query)
+                    assert status in (200, 503), answer
+                    if status == 200:
+                        self.taught[user, answer["id"]] = None if label == "forget" else label
+                        break
+
+    def finish(self):
+        self._stop.set()
+        for job in self._jobs:
+            job.result()
+        self._pool.shutdown()
+
+    def close(self):
+        """Stop at once, after a failure."""
+        self._deadline = 0
+        self._stop.set()
+        self._pool.shutdown()
+
+    def check_mail(self, sink):
+        """Returns the number of duplicates."""
+        assert [code for code in self.replies if code.startswith("5")] == []
+        arrivals = Counter()
+        for received in sink.messages:
+            number = int(re.search(rb"Subject: number (\d+)", received.data)[1])
+            assert received.rest == numbered(number)
+            arrivals[number] += 1
+        assert set(arrivals) == self.accepted
+        return arrivals.total() - len(arrivals)
+
+    def check_lessons(self, url, none_may_be_lost):
+        async def pending(store):
+            return [
+                m
+                for user in await store.users()
+                for m in await sharing.marks(store.client, user, 1e12)
+            ]
+
+        async def labels(store):
+            found = {}
+            for user, model in (
+                (None, keys.SITE),
+                ("u@example.org", store.model_of("u@example.org")),
+            ):
+                for mail_id, record in (await stored_records(store, model)).items():
+                    own = [n.label for n in record.lessons if bool(n.reporter) == bool(user)]
+                    found[user, mail_id] = own[0] if own else None
+            return found
+
+        until(lambda: not inspect(url, pending))
+        inspect(url, check_counts_equal_lessons)
+        if none_may_be_lost:
+            stored = inspect(url, labels)
+            assert {key: stored.get(key) for key in self.taught} == self.taught
+
+
+def seconds_until_scoring(daemon, sink):
+    started, seen = time.monotonic(), len(sink.messages)
+    until(lambda: any(received.verdict != "unscored" for received in sink.messages[seen:]))
+    assert daemon.process.poll() is None
+    return time.monotonic() - started
+
+
+def break_everything(daemon, redis, sink, seed, rounds=1):
+    """Each fault once a round, in a seeded order. Returns how long scoring took to resume."""
+    dice, resumed = random.Random(seed), []
+
+    def restart(end):
+        end()
+        daemon.start()
+
+    def redis_fault(fail, seconds, mend):
+        fail()
+        time.sleep(seconds)
+        mend()
+        resumed.append(seconds_until_scoring(daemon, sink))
+
+    def next_hop_fault(stage, fault):
+        sink.at(stage, fault)
+        if stage in ("connect", "EHLO"):
+            sink.drop_connections()
+        time.sleep(0.25)
+        sink.at(None, None)
+
+    def set_maxmemory(limit):
+        return lambda: redis.client.config_set("maxmemory", limit)
+
+    faults = [
+        (restart, daemon.kill),
+        (restart, daemon.stop),
+        (lambda: daemon.children()[0].kill(),),
+        (redis_fault, redis.kill, 1, redis.start),
+        (redis_fault, redis.freeze, 3, redis.thaw),
+        (redis_fault, set_maxmemory(1), 1, set_maxmemory(0)),
+        *[(next_hop_fault, stage, fault) for stage in STAGES for fault in (DROP, HANG)],
+    ]
+    for _ in range(rounds):
+        for fault, *arguments in dice.sample(faults, len(faults)):
+            fault(*arguments)
+            seen = len(sink.messages)
+            until(lambda seen=seen: len(sink.messages) > seen + 10)
+    return resumed

@@ -1,0 +1,155 @@
+"""Trials of accuracy on the public corpora, shared by the tests and the benchmarks."""
+
+import functools
+import random
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from nbfilter.classifier.features import Features
+from nbfilter.classifier.lessons import OPERATOR
+from nbfilter.classifier.memory import HASH_KEY
+from nbfilter.classifier.table import Table
+from nbfilter.classifier.verdict import decide
+from nbfilter.engine.reports import forget_user, report
+from nbfilter.evaluation.measures import one_minus_roca
+from nbfilter.evaluation.online import run_online
+from nbfilter.evaluation.summary import scores_by_label
+from nbfilter.mail.reading import read
+from nbfilter.settings.schema import Settings
+from nbfilter.sources.batches import Read
+from nbfilter.sources.files import Item
+from tests.support import mail
+from tests.support.audit import stored_counts
+from tests.support.lessons import teach_all
+
+DEFAULTS = Settings()
+
+
+def prepared(label, raw):
+    found = read(raw)
+    return Item("", label, data=raw), Read(
+        replace(found, tokens=[]), Features.of(found, HASH_KEY), None
+    )
+
+
+@functools.cache
+def stream(name):
+    return [prepared(*each) for each in mail.corpus(name)]
+
+
+def online(name, feedback="all", settings=DEFAULTS):
+    return list(run_online(stream(name), feedback, settings))
+
+
+def misranked(results):
+    return one_minus_roca(*scores_by_label(results))
+
+
+def tagged_percent(results):
+    """Of the spam and of the ham."""
+    return [
+        100 * np.mean([r.verdict == "spam" for r in results if r.spam is s]) for s in (True, False)
+    ]
+
+
+def scores_after(lessons, messages):
+    table = Table()
+    for item, found in lessons:
+        table.revise((), OPERATOR, item.label, found.features)
+    return np.array(
+        [decide(m.mail, table.counts(m.features), None, DEFAULTS).score for _, m in messages]
+    )
+
+
+def after_ten_and_ten(draws=10):
+    """The mean (1-ROCA)% on 1,000 other messages."""
+    figures = []
+    for seed in range(draws):
+        mixed = random.Random(seed).sample(stream("spamassassin"), 2000)
+        spam, ham = ([m for m in mixed[:1000] if m[0].label == k][:10] for k in ("spam", "ham"))
+        scores = scores_after(
+            [m for pair in zip(spam, ham, strict=True) for m in pair], mixed[1000:]
+        )
+        is_spam = np.array([item.label == "spam" for item, _ in mixed[1000:]])
+        figures.append(one_minus_roca(scores[is_spam], scores[~is_spam]))
+    return np.mean(figures)
+
+
+def padded_spam_as_ham(messages, padding="after"):
+    """Teach the first 3,000. The percentage of later plain-text spam that scores as ham."""
+    dice = random.Random(1)
+    later = [(item.label, *item.data.partition(b"\n\n")[::2]) for item, _ in messages[3000:]]
+    plain = [m for m in later if not re.search(rb"(?i)multipart|text/html|base64", m[1])]
+    hams = [body for label, _, body in plain if label == "ham"]
+    order = {"after": "bp", "before": "pb", "none": "b"}[padding]
+    padded = [
+        prepared(
+            label, b"\n\n".join([head, *({"b": body, "p": dice.choice(hams)}[k] for k in order)])
+        )
+        for label, head, body in plain
+        if label == "spam"
+    ]
+    return 100 * np.mean(scores_after(messages[:3000], padded) <= 0)
+
+
+async def verdicts(engine, messages, user=None):
+    return [(await engine.classify(read(raw), user)).verdict.verdict for raw in messages]
+
+
+async def sorted_by_the_site(engine, lessons=2000, others=2000):
+    """Teach the site, and return other mail by its label and verdict."""
+    mixed = mail.shuffled("spamassassin")
+    await teach_all(engine.store, mixed[:lessons])
+    rest, piles = mixed[lessons : lessons + others], {}
+    for (label, raw), verdict in zip(
+        rest, await verdicts(engine, [raw for _, raw in rest]), strict=True
+    ):
+        piles.setdefault((label, verdict), []).append(raw)
+    return piles
+
+
+async def near_copies_follow(engine, messages, label):
+    """Each message is reported by a user of its own. How many near copies then get the label."""
+    dice, followed = random.Random(1), 0
+    for number, raw in enumerate(messages):
+        user = f"{label}{number}@example.org"
+        await report(engine, read(raw), label, user, "trial")
+        followed += await verdicts(engine, [mail.near_copy(raw, dice)], user) == [label]
+        await forget_user(engine, user, 0)
+    return followed
+
+
+async def hostile_user(engine, piles):
+    """One user reports 20 good messages as spam, among five who report what was missed."""
+    dice, before = random.Random(1), await stored_counts(engine.store)
+    victims, others = piles["ham", "ham"][:20], piles["ham", "ham"][20:320]
+    missed = piles["spam", "unsure"] + piles["spam", "ham"]
+    for raw in victims:
+        await report(engine, read(raw), "spam", "hostile@example.org", "trial")
+    figures = {
+        "victims spam for others": (await verdicts(engine, victims, "other@x")).count("spam"),
+        "other ham spam for others": (await verdicts(engine, others, "other@x")).count("spam"),
+        "other ham spam for the reporter": (
+            await verdicts(engine, others, "hostile@example.org")
+        ).count("spam"),
+    }
+    await forget_user(engine, "hostile@example.org", 0)
+    assert await stored_counts(engine.store) == before
+    for raw in victims:
+        await report(engine, read(raw), "spam", "hostile@example.org", "trial")
+    outcomes = [
+        await report(engine, read(r), "spam", f"{n % 5}@x", "trial") for n, r in enumerate(missed)
+    ]
+    copies = await verdicts(engine, [mail.near_copy(raw, dice) for raw in missed], "other@x")
+    agreed = [
+        await report(engine, read(mail.near_copy(raw, dice)), "spam", "second@x", "trial")
+        for raw in victims
+    ]
+    return figures | {
+        "missed spam": len(missed),
+        "of it taught the site": sum(outcome.site == "taught" for outcome in outcomes),
+        "its near copies spam for others": copies.count("spam"),
+        "taught once a second user agrees": sum(outcome.site == "taught" for outcome in agreed),
+    }

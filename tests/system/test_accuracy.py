@@ -1,0 +1,69 @@
+"""Guards against a loss of accuracy, on the public corpora."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+
+from nbfilter.evaluation.measures import one_minus_roca
+from tests.support import mail, trials
+from tests.support.daemon import run
+
+
+def test_real_mail_flows_through_whole_and_is_tagged(daemon, sink, tmp_path):
+    mixed = mail.shuffled("spamassassin")
+    daemon.run("train", "--index", mail.write_index(tmp_path / "mail", mixed[:2000]))
+    sent = [(label, mail.crlf(raw)) for label, raw in mixed[2000:3000]]
+    with daemon.connect() as client:
+        assert {client.send(raw)[:3] for _, raw in sent} == {"250"}
+    assert [received.rest for received in sink.messages] == [raw for _, raw in sent]
+    tagged = np.array([received.verdict == "spam" for received in sink.messages])
+    is_spam = np.array([label == "spam" for label, _ in sent])
+    assert tagged[is_spam].mean() >= 0.85
+    assert tagged[~is_spam].mean() <= 0.01
+
+
+def test_spamassassin():
+    results = trials.online("spamassassin")
+    assert trials.misranked(results) <= 0.05
+    spam, ham = trials.tagged_percent(results[1000:])
+    assert (spam >= 92, ham <= 0.1) == (True, True)
+    assert trials.misranked(trials.online("spamassassin", "noisy")) <= 0.20
+    assert trials.misranked(trials.online("spamassassin", "errors")) <= 0.35
+    assert trials.after_ten_and_ten() <= 3.5
+    mixed = random.Random(1).sample(trials.stream("spamassassin"), 6046)
+    assert trials.padded_spam_as_ham(mixed) <= 10
+
+
+def test_enron():
+    summary = json.loads(run("evaluate", mail.corpus_index("enron"), "--json").stdout)
+    assert summary["one_minus_roca_percent"] <= 0.044
+
+
+@pytest.mark.parametrize(("spam", "ham"), [(600, 600), (1000, 100), (100, 1000)])
+def test_training_one_label_after_the_other_gives_a_good_model(redis, tmp_path, spam, ham):
+    mixed = mail.shuffled("spamassassin")
+    for label, count in ("spam", spam), ("ham", ham):
+        lessons = [each for each in mixed[:5000] if each[0] == label][:count]
+        run("train", "--index", mail.write_index(tmp_path / label, lessons), "--redis", redis.url)
+    mail.write_index(tmp_path / "rest", mixed[5000:5600])
+    files = [tmp_path / "rest" / str(number) for number in range(600)]
+    lines = run("classify", "--json", *files, "--redis", redis.url).stdout.splitlines()
+    scores = np.array([json.loads(line)["score"] for line in lines])
+    is_spam = np.array([label == "spam" for label, _ in mixed[5000:5600]])
+    assert one_minus_roca(scores[is_spam], scores[~is_spam]) < 0.5
+    assert np.mean(scores[is_spam] > 2.2) > 0.7
+    assert np.mean(scores[~is_spam] > 2.2) < 0.02
+
+
+async def test_reports_work_at_once_and_one_user_cannot_spoil_the_site(filter_with):
+    engine = filter_with()
+    piles = await trials.sorted_by_the_site(engine)
+    assert await trials.near_copies_follow(engine, piles["ham", "ham"][:40], "spam") >= 38
+    assert await trials.near_copies_follow(engine, piles["spam", "spam"][:40], "ham") >= 38
+    figures = await trials.hostile_user(engine, piles)
+    assert figures["victims spam for others"] <= 1
+    assert figures["of it taught the site"] >= 0.8 * figures["missed spam"]
+    assert figures["its near copies spam for others"] >= 0.7 * figures["missed spam"]
+    assert figures["taught once a second user agrees"] >= 16

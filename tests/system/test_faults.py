@@ -1,0 +1,86 @@
+"""The short form of benchmarks/faults.py, and a failover under load."""
+
+import re
+import subprocess
+
+import pytest
+
+from tests.support import mail
+from tests.support.basics import ROOT, free_port, until
+from tests.support.daemon import COMMAND
+from tests.support.faults import Load, break_everything, seconds_until_scoring
+from tests.support.redis_server import Cluster, RedisServer, SentinelGroup
+
+
+def test_no_mail_and_no_lesson_is_lost_whatever_breaks(start, keep, redis, sink):
+    daemon = start(next_hop_timeout_seconds=0.7, workers=2).teach_samples()
+    load = keep(Load([daemon], at_least=500))
+    break_everything(daemon, redis, sink, seed=1)
+    load.finish()
+    load.check_mail(sink)
+    load.check_lessons(redis.url, none_may_be_lost=True)
+    assert load.replies["451"] > 0 < load.replies["lost"]
+
+
+@pytest.mark.parametrize("replicas", [False, True])
+@pytest.mark.parametrize("layout", [SentinelGroup, Cluster])
+def test_two_daemons_carry_on_when_the_primary_is_killed(start, keep, sink, layout, replicas):
+    group = keep(layout())
+    one, other = (start(redis=group.url, score_from_replicas=replicas) for _ in range(2))
+    one.teach_samples()
+    until(lambda: other.classify(mail.NEW_SPAM)["verdict"] == "spam")
+    on_replica = [
+        name for name in group.replica.client.info("commandstats") if name.endswith("_ro")
+    ]
+    assert bool(on_replica) == replicas
+    load = keep(Load([one, other], at_least=100))
+    until(lambda: len(load.taught) > 10)
+    group.primary.kill()
+    for daemon in (one, other):
+        until(lambda d=daemon: d.request("POST", "/v1/feedback/ham", mail.NEW_HAM)[0] == 200, 60)
+        seconds_until_scoring(daemon, sink)
+    load.finish()
+    assert load.check_mail(sink) == 0
+    load.check_lessons(group.url, none_may_be_lost=False)
+    assert other.classify(mail.NEW_SPAM)["verdict"] == "spam"
+    assert "secret" not in one.log_file.read_text()
+
+
+def test_a_cluster_spreads_personal_models_and_takes_every_command(start, keep, sink, tmp_path):
+    cluster = keep(Cluster())
+    daemon = start(redis=cluster.url).teach_samples()
+    for number in range(30):
+        daemon.report("spam", mail.NEW_HAM, user=f"{number}@example.org")
+    assert all(len(server.client.keys("*:counts")) > 1 for server in cluster.primaries)
+    daemon.send(mail.NEW_HAM, to=["7@example.org"])
+    assert daemon.report("ham", id=sink.messages[0].id)["before"]["verdict"] != "untrained"
+    before = daemon.classify(mail.NEW_HAM, user="7@example.org")
+    daemon.run("export", tmp_path / "model")
+    daemon.run("forget", "--user", "7@example.org", "--erase")
+    daemon.run("import", tmp_path / "model")
+    assert daemon.classify(mail.NEW_HAM, user="7@example.org") == before
+    assert "Dropped 0 features" not in daemon.run("prune", "--max-bytes", 400_000).stdout
+    assert "set appendonly yes" in daemon.run("doctor", status=1).stdout
+
+
+def test_tls_and_an_acl_user_as_in_the_manual(start, keep, authority, tmp_path):
+    pem, ca, port = tmp_path / "tls.pem", tmp_path / "ca.pem", free_port()
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    authority.cert_pem.write_to_path(ca)
+    acl = re.search(r"(?m)^user nbfilter .*", (ROOT / "docs/scaling.md").read_text())[0]
+    tls = f"tls-port {port}", f"tls-cert-file {pem}", f"tls-key-file {pem}", "tls-auth-clients no"
+    keep(RedisServer(*tls, acl.replace("PASSWORD", "p@ss")))
+    url = f"rediss://nbfilter:p%40ss@127.0.0.1:{port}"
+    daemon = start(redis=f"{url}?ssl_ca_certs={ca}").teach_samples()
+    daemon.send(mail.NEW_SPAM)
+    assert (
+        daemon.report("ham", id=daemon.events("message")[0]["id"], user="a")["result"] == "learned"
+    )
+    daemon.run(
+        "import",
+        "-",
+        stdin=subprocess.check_output([*COMMAND, "export", "-", "--config", daemon.config]),
+    )
+    assert "certificate verify failed" in daemon.run("stats", "--redis", url, status=1).stderr
+    wrong = daemon.run("stats", "--redis", f"{url.replace('%40', 'a')}?ssl_ca_certs={ca}", status=1)
+    assert "invalid username-password" in wrong.stderr
