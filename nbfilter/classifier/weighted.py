@@ -20,21 +20,21 @@ class _Section(NamedTuple):
 
 
 _SECTIONS = (
-    _Section(slice(0, 2), plain=2.5, weighted=0.5, ham_bound=6),  # headers
-    _Section(slice(2, 5), plain=9.0, weighted=0.32, ham_bound=5),  # opening
-    _Section(slice(5, 7), plain=1.5, weighted=0.22, ham_bound=1.5),  # the rest
+    _Section(slice(0, 2), plain=3.5, weighted=0.85, ham_bound=2.5),  # the headers
+    _Section(slice(2, 5), plain=5.0, weighted=0.27, ham_bound=3.0),  # the opening
+    _Section(slice(5, 7), plain=0.2, weighted=0.22, ham_bound=3.0),  # the rest
 )
-_GROUP_WORTH: tuple[float, ...] = (1, 2.4, 1, 1, 0.5, 1, 1)
+_GROUP_WORTH: tuple[float, ...] = (1, 1.5, 1, 1, 1 / 3, 1, 1)
 _PLAIN_PRIOR = 0.25
-_PLAIN_DAMPING = 16
-_BALANCE = 0.68
-_WEIGHTED_PRIOR = 0.36
-_WEIGHTED_SCALE = 0.2
-_WEIGHTED_DAMPING = 9
-_MAX_WEIGHT = 0.25
-_MARGIN = 1.6
-_SOFTNESS = 1.4
-_OWN_SHARE = 1 / 3
+_PLAIN_DAMPING = 14
+_BALANCE = 0.75
+_WEIGHTED_PRIOR = 0.6
+_WEIGHTED_SCALE = 0.25
+_WEIGHTED_DAMPING = 10
+_MAX_WEIGHT = 0.2
+_MARGIN = 1.5
+_SOFTNESS = 0.5
+_OWN_SHARE = 0.3
 
 
 class Score(NamedTuple):

@@ -9,6 +9,7 @@ import email.message
 import email.parser
 import email.policy
 import email.utils
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ _MAX_PARAMETERS = 16
 _MAX_PART_HEADER_CHARS = 1000
 _SCAN_BYTES = 1 << 20
 _MAX_WRAPPER_LINES = 1_000_000
+_MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+")
 _CONTENT_FIELDS = ("content-type", "content-transfer-encoding", "content-disposition")
 
 
@@ -112,7 +114,8 @@ class _Node(email.message.Message):
         super().attach(payload)
 
     def get_content_type(self) -> str:
-        declared = super().get_content_type().split()[0]
+        valid = _MEDIA_TYPE.match(super().get_content_type())
+        declared = valid[0] if valid else "text/plain"  # RFC 2045 section 5.2
         # This one name makes the parser split the part into header blocks.
         return "text/x-delivery-status" if declared == "message/delivery-status" else declared
 

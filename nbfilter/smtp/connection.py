@@ -143,6 +143,9 @@ class Connection(SMTP):
             await self.say(status)
         elif status.startswith("220 "):
             await self.say(replies.reply(220, status[4:]))
+        elif status.startswith("502 "):  # the fifth unknown command
+            self.hang_up(replies.BAD_COMMAND)
+            raise ConnectionAbortedError  # or it would close the transport again, which may be gone
         else:
             await self.say(replies.BAD_COMMAND)
 

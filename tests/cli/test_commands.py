@@ -101,7 +101,6 @@ def test_shell_completion():
 
 
 def test_doctor_finds_each_fault_and_says_what_to_do(daemon, redis, sink):
-    daemon.config.chmod(0o600)
     assert "WARN  model: 0 spam and 0 ham" in daemon.run("doctor", status=1).stdout
     healthy = daemon.teach_samples().run("doctor").stdout
     assert {line[:2] for line in healthy.splitlines()} == {"OK"}

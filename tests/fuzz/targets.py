@@ -106,7 +106,9 @@ async def _converse(data):
     session.eof_received()
     await asyncio.wait([session._handler_coroutine], timeout=10)
     proxy.next_hop.close()
-    assert (crashes, proxy.held_bytes, proxy.sessions) == ([], 0, set())
+    if crashes:
+        raise crashes[0]
+    assert (proxy.held_bytes, proxy.sessions) == (0, set())
     assert re.fullmatch(rb"(\d{3}[ -][ -~]*\r\n)+", b"".join(said))
 
 

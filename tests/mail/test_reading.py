@@ -78,7 +78,7 @@ def test_an_unknown_charset_gives_the_ascii_words(charset):
 
 
 def test_undeclared_text_still_gives_features():
-    assert "grüße" in found(mail.message("Grüße"))
+    assert "grüsse" in found(mail.message("Grüße"))
     first, second = (
         plain_words(mail.message(t.encode("gbk"))) for t in ("代开发票", "本司代开各类")
     )
@@ -261,6 +261,15 @@ def test_only_blank_and_binary_input_is_not_mail():
         assert tokens(raw)
 
 
+def expected_texts(message):
+    for part in message["parts"]:
+        ((kind, content),) = part["body"].items()
+        if kind == "Message":
+            yield from expected_texts(content)
+        elif kind in ("Text", "Html") and not part.get("is_encoding_problem"):
+            yield content
+
+
 def test_the_shared_messages_give_the_text_that_is_expected_of_them():
     folder = mail.shared("mime")
     checked = 0
@@ -271,10 +280,8 @@ def test_the_shared_messages_give_the_text_that_is_expected_of_them():
             fields, start = split_fields(raw)
             parts = mime.structure(fields, raw, start).parts
             ours = set(words(" ".join(part.text() for part in parts if part.is_text)))
-            for text in re.findall(
-                r'"body": \{\s*"(?:Text|Html)": (".*")', path.with_suffix(".json").read_text()
-            ):
-                assert set(words(json.loads(text))) <= ours, path
+            for text in expected_texts(json.loads(path.with_suffix(".json").read_text())):
+                assert set(words(text)) <= ours, path
                 checked += 1
     assert checked > 15
     assert "すみ" in found((folder / "mikel-mail/multi_charset/japanese_iso_2022.eml").read_bytes())

@@ -67,6 +67,7 @@ class Daemon:
 
     def configure(self, **settings):
         self.settings |= settings
+        self.config.touch(0o600)
         self.config.write_text(toml(self.settings))
 
     def launch(self):

@@ -77,7 +77,7 @@ class Hook:
 
 _POSTFIX_SERVICES = """
 cleanup unix n - n - 0 cleanup
-qmgr unix n - n 300 1 qmgr
+qmgr unix n - n 1 1 qmgr
 rewrite unix - - n - - trivial-rewrite
 bounce unix - - n - 0 bounce
 defer unix - - n - 0 bounce
@@ -130,6 +130,9 @@ class Postfix:
             "relay_transport": transport,
             "message_size_limit": 200_000,
             "in_flow_delay": 0,
+            "minimal_backoff_time": "1s",
+            "maximal_backoff_time": "1s",
+            "queue_run_delay": "1s",
         }
         (self.folder / "main.cf").write_text("".join(f"{k} = {v}\n" for k, v in settings.items()))
         for name in ("main.cf", "master.cf"):  # Postfix waits for a fresh file to settle

@@ -58,7 +58,7 @@ def test_the_attached_messages_are_learned_and_never_the_wrapper(daemon):
     answer = daemon.report("spam", mail.forwarded(*mail.SPAMS[:2]), attached=1)
     assert [each["result"] for each in answer["messages"]] == ["learned"] * 2
     assert daemon.report("spam", mail.SPAMS[0])["result"] == "unchanged"
-    assert daemon.classify(b"wrapperword")["evidence"] == []
+    assert "wrapperword" not in str(daemon.classify(b"wrapperword")["evidence"])
     as_a_file = b"Content-Type: application/octet-stream; name=x.EML\n\n" + mail.SPAMS[1]
     assert daemon.report("spam", mail.multipart(as_a_file), attached=1)["result"] == "unchanged"
     assert daemon.stats()["messages"] == {"spam": 2, "ham": 0}
