@@ -5,6 +5,7 @@ import asyncio
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from unittest import mock
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -93,6 +94,8 @@ async def users(url):
     for pile, label in ("ham", "spam"), ("spam", "ham"):
         followed = await trials.near_copies_follow(engine, piles[pile, pile][:200], label)
         print(f"near copies of {pile} reported as {label} that follow: {followed} of 200")
+    followed = await trials.newsletters_follow(engine, piles)
+    print("later issues that are spam after three were reported: {} of {}".format(*followed))
     for name, count in (await trials.hostile_user(engine, piles)).items():
         print(f"{name}: {count}")
     await store.client.close()
@@ -105,7 +108,7 @@ def main():
     arguments = parser.parse_args()
     compare(arguments.peers, arguments.plot)
     other_trials()
-    with closing(RedisServer()) as redis:
+    with closing(RedisServer()) as redis, mock.patch("nbfilter.log.event"):
         asyncio.run(users(redis.url))
 
 

@@ -18,17 +18,19 @@ Cells = NDArray[np.int64]
 """A row for each feature: ham lessons, spam lessons, weighted ham, weighted spam."""
 Floats = NDArray[np.float64]
 
+_MASK = np.uint64(256**FEATURE_BYTES - 1)
 _WORD_GROUPS = [name in ("opening_words", "later_words") for name in Groups._fields]
 
 
 def pack(keys: Keys) -> bytes:
-    return keys.astype("<u8").view(np.uint8).reshape(-1, 8)[:, :FEATURE_BYTES].tobytes()
+    return np.ndarray(len(keys), f"V{FEATURE_BYTES}", keys.astype("<u8"), 0, 8).tobytes()
 
 
 def unpack(packed: bytes) -> Keys:
-    wide = np.zeros((len(packed) // FEATURE_BYTES, 8), np.uint8)
-    wide[:, :FEATURE_BYTES] = np.frombuffer(packed, np.uint8).reshape(-1, FEATURE_BYTES)
-    return wide.view("<u8").ravel()
+    """Read eight bytes at each step of five, and keep the low five."""
+    count = len(packed) // FEATURE_BYTES
+    wide: Keys = np.ndarray(count, "<u8", packed + bytes(8), 0, FEATURE_BYTES)
+    return wide & _MASK
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,7 +33,7 @@ class Lesson(msgspec.Struct, frozen=True, array_like=True):
         column = int(self.label == "spam")
         cells = np.zeros((sum(self.sizes), 4), np.int64)
         cells[:, column] = 1
-        cells[:, column + 2] = np.repeat(self.weights, self.sizes)
+        cells[:, column + 2] = np.array(self.weights).repeat(self.sizes)
         return cells
 
 

@@ -60,4 +60,4 @@ class Classifier:
 
     def classify(self, message: bytes) -> Verdict:
         mail = _read(message)
-        return decide(mail, self._table.counts(Features.of(mail, HASH_KEY)), None, self._settings)
+        return decide(mail, self._table.peek(Features.of(mail, HASH_KEY)), None, self._settings)

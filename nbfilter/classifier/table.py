@@ -17,23 +17,33 @@ class Table:
         self.ham = self.spam = 0
         self._rows: dict[int, int] = {}
         self._cells = np.zeros((1, 4), np.int64)  # row 0 stays empty, for unknown features
+        self._latest: tuple[bytes | None, NDArray[np.intp]] = None, np.zeros(0, np.intp)
 
-    def _find(self, features: Features, add: bool) -> NDArray[np.intp]:
-        rows, keys = self._rows, features.keys.tolist()
-        if not add:
-            return np.array([rows.get(key, 0) for key in keys], np.intp)
-        found = np.array([rows.setdefault(key, len(rows) + 1) for key in keys], np.intp)
-        if len(rows) >= len(self._cells):
-            self._cells = np.pad(self._cells, ((0, len(rows)), (0, 0)))
-        return found
+    def _find(self, features: Features) -> NDArray[np.intp]:
+        """Each feature's row, made if need be."""
+        if features.packed is not self._latest[0]:
+            rows = self._rows
+            found = [rows.setdefault(key, len(rows) + 1) for key in features.keys.tolist()]
+            self._latest = features.packed, np.array(found, np.intp)
+            if len(rows) >= len(self._cells):
+                self._cells = np.pad(self._cells, ((0, len(rows)), (0, 0)))
+        return self._latest[1]
 
     def counts(self, features: Features) -> Counts:
-        return Counts(self.ham, self.spam, self._cells[self._find(features, add=False)])
+        """For a message that may be taught next."""
+        rows = self._find(features)
+        return Counts(self.ham, self.spam, self._cells.take(rows, axis=0))
+
+    def peek(self, features: Features) -> Counts:
+        """The same, without making room for the message's features."""
+        rows = [self._rows.get(key, 0) for key in features.keys.tolist()]
+        return Counts(self.ham, self.spam, self._cells[rows])
 
     def _apply(self, lesson: Lesson | None, sign: int) -> None:
         if lesson:
-            rows = self._find(lesson.features, add=True)
-            self._cells[rows] = np.maximum(self._cells[rows] + sign * lesson.deltas(), 0)
+            rows = self._find(lesson.features)
+            cells, deltas = self._cells.take(rows, axis=0), lesson.deltas()
+            self._cells[rows] = cells + deltas if sign > 0 else np.maximum(cells - deltas, 0)
             self.ham = max(self.ham + sign * (lesson.label == "ham"), 0)
             self.spam = max(self.spam + sign * (lesson.label == "spam"), 0)
 
@@ -44,15 +54,17 @@ class Table:
         label: Label | None,
         features: Features,
         time: int = 0,
+        before: weighted.Score | None = None,
     ) -> Lessons:
         """Replace `reporter`'s lesson among a message's `lessons`, or drop it if `label` is None.
 
-        The new lesson is weighed against the model without the message.
+        The new lesson is weighed against the model without the message. That score may be
+        passed as `before`, by a caller who has it.
         """
         self._apply(in_force(lessons), -1)
         revised = [lesson for lesson in lessons if lesson.reporter != reporter]
         if label:
-            before = weighted.score(features.sizes, self.counts(features))
+            before = before or weighted.score(features.sizes, self.counts(features))
             weights = weighted.lesson_weights(before, label == "spam")
             revised.append(Lesson(reporter, label, time, features.sizes, weights, features.packed))
         self._apply(in_force(revised), +1)
@@ -67,7 +79,7 @@ class Excerpt(Table):
         self._keys = sorted_keys
         self._found: dict[bytes, NDArray[np.intp]] = {}
 
-    def _find(self, features: Features, add: bool) -> NDArray[np.intp]:
+    def _find(self, features: Features) -> NDArray[np.intp]:
         if features.packed not in self._found:
             self._found[features.packed] = np.searchsorted(self._keys, features.keys)
         return self._found[features.packed]

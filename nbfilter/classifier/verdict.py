@@ -55,7 +55,7 @@ def probability(score: float) -> float:
 
 
 def _evidence(mail: Mail, score: weighted.Score, counts: Counts) -> tuple[Evidence, ...]:
-    strongest = np.argsort(-np.abs(score.parts))[:EVIDENCE_SHOWN]
+    strongest = np.abs(score.parts).argsort()[: -EVIDENCE_SHOWN - 1 : -1]
     rows = strongest.tolist(), score.parts[strongest].tolist(), counts.cells[strongest].tolist()
     return tuple(
         [
@@ -66,15 +66,23 @@ def _evidence(mail: Mail, score: weighted.Score, counts: Counts) -> tuple[Eviden
     )
 
 
+def score_of(mail: Mail, counts: Counts, settings: Settings) -> weighted.Score:
+    scorer = textbook.score if settings.scorer == "textbook" else weighted.score
+    return scorer(mail.sizes, counts)
+
+
 def decide(mail: Mail, site: Counts, own: Counts | None, settings: Settings) -> Verdict:
     """The verdict of the site's model, or of that and one user's `own`."""
+    if own is None:
+        return verdict_of(mail, score_of(mail, site, settings), site, settings)
+    both = personal.together(site, own)
+    score = personal.drawn_to_lessons(score_of(mail, both, settings), mail.sizes, both, own)
+    return verdict_of(mail, score, both, settings)
+
+
+def verdict_of(mail: Mail, score: weighted.Score, counts: Counts, settings: Settings) -> Verdict:
     if mail.gtube:
         return GTUBE_VERDICT
-    counts = personal.together(site, own) if own else site
-    scorer = textbook if settings.scorer == "textbook" else weighted
-    score = scorer.score(mail.sizes, counts)
-    if own and own.ham + own.spam:
-        score = personal.drawn_to_lessons(score, counts, own)
     chance = probability(score.total)
     evidence = _evidence(mail, score, counts) if mail.tokens else ()
     if min(counts.ham, counts.spam) < MIN_LESSONS:

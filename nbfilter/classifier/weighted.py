@@ -20,11 +20,11 @@ class _Section(NamedTuple):
 
 
 _SECTIONS = (
-    _Section(slice(0, 2), plain=3.5, weighted=0.85, ham_bound=2.5),  # the headers
-    _Section(slice(2, 5), plain=5.0, weighted=0.27, ham_bound=3.0),  # the opening
-    _Section(slice(5, 7), plain=0.2, weighted=0.22, ham_bound=3.0),  # the rest
+    _Section(slice(0, 3), plain=3.5, weighted=0.85, ham_bound=2.5),  # the headers
+    _Section(slice(3, 6), plain=5.0, weighted=0.27, ham_bound=3.0),  # the opening
+    _Section(slice(6, 8), plain=0.2, weighted=0.22, ham_bound=3.0),  # the rest
 )
-_GROUP_WORTH: tuple[float, ...] = (1, 1.5, 1, 1, 1 / 3, 1, 1)
+_GROUP_WORTH: tuple[float, ...] = (1, 1, 1.5, 1, 1, 1 / 3, 1, 1)
 _PLAIN_PRIOR = 0.25
 _PLAIN_DAMPING = 14
 _BALANCE = 0.75
@@ -35,6 +35,7 @@ _MAX_WEIGHT = 0.2
 _MARGIN = 1.5
 _SOFTNESS = 0.5
 _OWN_SHARE = 0.3
+_PRIORS = np.array([_PLAIN_PRIOR, _PLAIN_PRIOR, _WEIGHTED_PRIOR, _WEIGHTED_PRIOR])
 
 
 class Score(NamedTuple):
@@ -47,28 +48,27 @@ class Score(NamedTuple):
 
 
 def score(sizes: tuple[int, ...], counts: Counts) -> Score:
-    ham, spam, weighted_ham, weighted_spam = counts.cells.T.astype(np.float64)
     balance = ((counts.spam + 1) / (counts.ham + 1)) ** _BALANCE
-    plain = np.log((spam / balance + _PLAIN_PRIOR) / (ham * balance + _PLAIN_PRIOR))
-    prior = _WEIGHTED_PRIOR * WEIGHT_UNIT
-    weighted = np.log((weighted_spam + prior) / (weighted_ham + prior))
-    weighted *= np.sqrt(1 + (weighted_spam + weighted_ham) / (_WEIGHTED_SCALE * WEIGHT_UNIT))
+    smoothed = counts.cells * (balance, 1 / balance, 1 / WEIGHT_UNIT, 1 / WEIGHT_UNIT) + _PRIORS
+    terms = np.log(smoothed[:, 1::2] / smoothed[:, ::2])  # the plain term and the weighted one
+    taught = smoothed[:, 2] + smoothed[:, 3] + (_WEIGHTED_SCALE - 2 * _WEIGHTED_PRIOR)
+    terms[:, 1] *= np.sqrt(taught / _WEIGHTED_SCALE)
 
-    plain_factors, weighted_factors, ends = [], [], [0]
+    factors: list[tuple[float, float]] = []
+    ends = [0]
     for section in _SECTIONS:
         worths, lengths = _GROUP_WORTH[section.groups], sizes[section.groups]
         length = sum(map(operator.mul, worths, lengths))
         mean = section.plain / (length + _PLAIN_DAMPING)
         root = section.weighted / math.sqrt(length + _WEIGHTED_DAMPING)
-        plain_factors += [mean * worth for worth in worths]
-        weighted_factors += [root * worth for worth in worths]
+        factors += [(mean * worth, root * worth) for worth in worths]
         ends.append(ends[-1] + sum(lengths))
-    factors = np.repeat([plain_factors, weighted_factors], sizes, axis=1)
-    parts = plain * factors[0] + weighted * factors[1]
+    terms *= np.array(factors).repeat(sizes, axis=0)
+    parts = terms[:, 0] + terms[:, 1]
 
     total, opinions = 0.0, []
     for section, start, end in zip(_SECTIONS, ends, ends[1:], strict=False):
-        opinion = bounded = float(parts[start:end].sum())
+        opinion = bounded = float(np.add.reduce(parts[start:end]))
         if opinion < 0:  # innocent text is free to copy, so it can only count for so much
             bounded = section.ham_bound * math.tanh(opinion / section.ham_bound)
             parts[start:end] *= bounded / opinion

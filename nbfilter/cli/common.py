@@ -1,16 +1,13 @@
 """What the commands share: the options that name a model, the way to reach it, and output."""
 
 import asyncio
-import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from nbfilter.engine.filter import Filter
 from nbfilter.metrics import Metrics
@@ -24,7 +21,6 @@ T = TypeVar("T")
 Command = Callable[..., None]
 
 FILE = click.Path(path_type=Path, dir_okay=False)
-_SKIPS_SHOWN = 20
 _FLAGS: dict[str, dict[str, Any]] = {
     "redis": {"metavar": "URL", "help": "Your Redis. Default: a private one in the data folder."},
     "data_dir": {"metavar": "DIR", "type": click.Path(), "help": "The data folder."},
@@ -83,22 +79,3 @@ def show(text: str, error: bool = False) -> None:
     if not text.isprintable():
         text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     click.echo(text, err=error)
-
-
-def show_skipped(skipped: Sequence[tuple[str, str]]) -> None:
-    for name, cause in skipped[:_SKIPS_SHOWN]:
-        show(f"skipped {name}: {cause}", error=True)
-    if len(skipped) > _SKIPS_SHOWN:
-        show(f"skipped {len(skipped) - _SKIPS_SHOWN:,} more", error=True)
-
-
-def progress_bar() -> Progress:
-    """On a terminal only. It has no thread of its own, since readers are forked under it."""
-    return Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=Console(stderr=True),
-        auto_refresh=False,
-        transient=True,
-        disable=not sys.stderr.isatty(),
-    )

@@ -12,9 +12,16 @@ from pathlib import Path
 
 import click
 
-from nbfilter.classifier.lessons import Label
 from nbfilter.classifier.verdict import MIN_LESSONS
-from nbfilter.cli.common import FILE, on_model, progress_bar, show, show_skipped, with_settings
+from nbfilter.cli.common import FILE, on_model, show, with_settings
+from nbfilter.cli.mailboxes import (
+    Place,
+    ham_option,
+    labelled,
+    progress_bar,
+    show_skipped,
+    spam_option,
+)
 from nbfilter.engine import training
 from nbfilter.engine.filter import Filter
 from nbfilter.engine.reports import erase_user, forget_user
@@ -25,26 +32,11 @@ from nbfilter.sources import imap
 from nbfilter.sources.files import Finder, Item
 from nbfilter.sources.index import read_index
 
-Place = tuple[str, Label | None]
-"""A path or an IMAP URL, and what to report about the messages in it."""
-
 _UNIT_SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
-spam_option = click.option(
-    "--spam", multiple=True, type=click.Path(), metavar="PATH", help="Spam. May be repeated."
-)
-ham_option = click.option(
-    "--ham", multiple=True, type=click.Path(), metavar="PATH", help="Good mail. May be repeated."
-)
 _index_option = click.option(
     "--index", type=FILE, metavar="FILE", help="A list of `spam PATH` and `ham PATH` lines."
 )
-
-
-def labelled(spam: Sequence[str], ham: Sequence[str]) -> list[Place]:
-    if [*spam, *ham].count("-") > 1:
-        raise click.UsageError("standard input (-) can be read only once")
-    return [*((path, "spam") for path in spam), *((path, "ham") for path in ham)]
 
 
 @cache

@@ -1,5 +1,6 @@
 """The `nbfilter` command. A mistake gives one line that names it, and no traceback."""
 
+import importlib
 import os
 import sys
 from typing import NoReturn
@@ -7,12 +8,43 @@ from typing import NoReturn
 import click
 from click.shell_completion import get_completion_class
 
-from nbfilter.cli import doctor, learning, operation, scoring
 from nbfilter.cli.common import show
 from nbfilter.errors import NbfilterError, SettingsError
 
+_MODULES = {
+    "serve": "serving",
+    "config": "serving",
+    "train": "learning",
+    "forget": "learning",
+    "classify": "scoring",
+    "tokens": "scoring",
+    "evaluate": "evaluation",
+    "stats": "operation",
+    "export": "operation",
+    "import": "operation",
+    "prune": "operation",
+    "doctor": "doctor",
+}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+
+class _Commands(click.Group):
+    """Loads only the command that is run: the daemon's workers keep whatever was imported."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*_MODULES, *self.commands]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return super().get_command(ctx, cmd_name)
+        module = importlib.import_module(f"nbfilter.cli.{_MODULES[cmd_name]}")
+        commands = (each for each in vars(module).values() if isinstance(each, click.Command))
+        return next(command for command in commands if command.name == cmd_name)
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="nbfilter", message="nbfilter %(version)s")
 def nbfilter() -> None:
     """A Naive Bayes spam filter that stands in the mail path as an SMTP or LMTP proxy.
@@ -32,14 +64,6 @@ def completion(shell: str) -> None:
     writer = get_completion_class(shell)
     assert writer is not None
     click.echo(writer(nbfilter, {}, "nbfilter", "_NBFILTER_COMPLETE").source())
-
-
-for _command in (
-    *(operation.serve, operation.config, operation.stats, operation.prune),
-    *(operation.export, operation.import_, doctor.doctor, learning.train, learning.forget),
-    *(scoring.classify, scoring.tokens, scoring.evaluate),
-):
-    nbfilter.add_command(_command)
 
 
 def _fail(cause: str, status: int) -> NoReturn:

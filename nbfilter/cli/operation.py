@@ -1,72 +1,25 @@
-"""`serve`, `config`, `stats`, `export`, `import` and `prune`."""
+"""`stats`, `export`, `import` and `prune`."""
 
 import json
 import os
 import sys
 import tempfile
-from importlib import resources
 from pathlib import Path
 from typing import IO
 
 import click
 
 from nbfilter.classifier.verdict import MIN_LESSONS, MIN_LESSONS_TO_REJECT
-from nbfilter.cli.common import FILE, SERVE_FLAGS, json_option, on_model, show, with_settings
+from nbfilter.cli.common import FILE, json_option, on_model, show, with_settings
 from nbfilter.engine import stats as statistics
 from nbfilter.engine.filter import Filter
 from nbfilter.errors import BadInput
 from nbfilter.settings.load import Sources
-from nbfilter.settings.render import in_force
-from nbfilter.settings.serving import check_exposure
 from nbfilter.store import prune as pruning
 from nbfilter.store.export import read_export, write_export
 
 MAXMEMORY_SHARE = 0.7
 """What the model can have of Redis's maxmemory. Redis needs the rest for itself."""
-
-
-@click.command()
-@with_settings(*SERVE_FLAGS)
-def serve(sources: Sources) -> None:
-    """Run the filter.
-
-    With no config file and no --next-hop, mail is delivered to a Maildir in the data folder.
-    SIGHUP reloads the settings. SIGTERM lets open transactions finish.
-    """
-    from nbfilter.daemon import supervisor  # noqa: PLC0415 (other commands start faster without it)
-
-    supervisor.serve(sources)
-
-
-def _shipped() -> dict[str, Path]:
-    """The files of config/ and systemd/: inside a wheel, or beside the package in a checkout."""
-    package = Path(str(resources.files("nbfilter")))
-    base = package / "shipped" if (package / "shipped").is_dir() else package.parent
-    files = [path for top in ("config", "systemd") for path in sorted((base / top).rglob("*"))]
-    return {path.name: path for path in files if path.is_file()}
-
-
-@click.command()
-@click.option(
-    "--sample",
-    metavar="NAME",
-    is_flag=False,
-    flag_value="nbfilter.toml",
-    help="Print a shipped file instead: nbfilter.toml, or NAME. `list` lists them.",
-)
-@with_settings(*SERVE_FLAGS)
-def config(sources: Sources, sample: str | None) -> None:
-    """Check the settings and print those in force, without secrets."""
-    if sample == "list":
-        click.echo("\n".join(_shipped()))
-    elif sample:
-        if sample not in _shipped():
-            raise click.UsageError(f"--sample: there is no {sample!r}; try --sample list")
-        click.echo(_shipped()[sample].read_bytes(), nl=False)
-    else:
-        settings = sources.load()
-        check_exposure(settings, settings.listen)
-        click.echo(f"# Config file: {sources.file or 'none'}\n{in_force(settings)}", nl=False)
 
 
 def _show_model(model: statistics.Stats) -> None:

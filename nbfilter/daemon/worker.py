@@ -29,6 +29,7 @@ GRACE_SECONDS = 75
 """How long open transactions get to finish. The unit's TimeoutStopSec is longer."""
 SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 _BEAT_SECONDS = 1
+_GC_ALLOCATIONS = 10_000  # the default of 700 means a collection for almost every message
 # While the thread for large mail runs, the loop waits this long after each system call.
 _SWITCH_SECONDS = 0.0002
 
@@ -88,6 +89,7 @@ async def work(shared: Shared, number: int, supervisor: socket.socket) -> None:
     ]
     background = asyncio.gather(upkeep.run(leader=number == 1), _beat(supervisor))
     gc.freeze()  # what lives for ever need not be scanned again
+    gc.set_threshold(_GC_ALLOCATIONS)
 
     await stop.wait()
     for server in servers:

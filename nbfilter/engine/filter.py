@@ -15,7 +15,6 @@ from nbfilter.errors import StoreUnavailable
 from nbfilter.mail.reading import Mail
 from nbfilter.metrics import Metrics
 from nbfilter.settings.schema import Settings
-from nbfilter.store.keys import SITE
 from nbfilter.store.model import Store
 from nbfilter.store.recent import Entry, Recent
 
@@ -30,8 +29,9 @@ _USERS_A_READ = 50
 _MAX_LISTED_RECIPIENTS = 10
 _MAX_LISTED_CHARS = 200
 
-# One thread: more would only take turns with the event loop for the interpreter.
-_LARGE_MAIL = ThreadPoolExecutor(1, "large-mail")
+# Enough that a newsletter need not wait behind a huge message, and few enough that the event
+# loop soon gets its turn with the interpreter.
+_LARGE_MAIL = ThreadPoolExecutor(3, "large-mail")
 
 
 async def off_loop(size: int, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
@@ -65,10 +65,8 @@ class Filter:
         self, mail: Mail, features: Features, model: str | None, replica: bool = False
     ) -> Scored:
         """The verdict for the site, or for the user with that personal `model`."""
-        models = [SITE, model] if model else [SITE]
-        site, *own = await self.store.counts(features.packed, models, replica)
-        personal = own[0] if own and own[0].ham + own[0].spam else None
-        return Scored(decide(mail, site, personal, self.settings()), features, site)
+        site, own = await self.store.counts_for_scoring(features, model, replica)
+        return Scored(decide(mail, site, own, self.settings()), features, site)
 
     async def classify(self, mail: Mail, user: str | None = None) -> Scored:
         """Raises StoreUnavailable."""
@@ -85,7 +83,7 @@ class Filter:
         models = list(set(map(self.model_of, recipients)))
         for start in range(0, len(models), _USERS_A_READ):
             some = models[start : start + _USERS_A_READ]
-            for own in await self.store.counts(scored.features.packed, some, replica=True):
+            for own in await self.store.counts(scored.features.packed, some):
                 if own.ham and not rejects(
                     decide(mail, scored.site, own, settings), scored.site, settings
                 ):

@@ -1,5 +1,7 @@
 """The figures of the TREC spam track, from the scores of the spam and of the ham."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from nbfilter.classifier.features import Floats
@@ -7,27 +9,32 @@ from nbfilter.classifier.features import Floats
 _RESAMPLES = 500
 
 
-def _misranked(spam: Floats, ham: Floats, spam_times: Floats, ham_times: Floats) -> float:
-    """For sorted scores, each counted so many times. A tie is half a mistake."""
-    below = np.concatenate([[0], np.cumsum(ham_times)])
-    beaten = below[np.searchsorted(ham, spam, "left")] + below[np.searchsorted(ham, spam, "right")]
-    return 100 * (1 - float((beaten * spam_times).sum()) / (2 * len(spam) * len(ham)))
+def _ranking(spam: Floats, ham: Floats) -> Callable[[Floats, Floats], float]:
+    """(1-ROCA)% as a function of how often each score counts. A tie is half a mistake."""
+    ordered = np.sort(ham)
+    left, right = ordered.searchsorted(spam, "left"), ordered.searchsorted(spam, "right")
+
+    def misranked(spam_times: Floats, ham_times: Floats) -> float:
+        below = np.concatenate([[0], np.cumsum(ham_times)])
+        beaten = float(((below[left] + below[right]) * spam_times).sum())
+        return 100 * (1 - beaten / (2 * len(spam) * len(ham)))
+
+    return misranked
 
 
 def one_minus_roca(spam: Floats, ham: Floats) -> float:
     """(1-ROCA)%: the share of spam-ham pairs that are ranked wrongly."""
-    return _misranked(np.sort(spam), np.sort(ham), np.ones(len(spam)), np.ones(len(ham)))
+    return _ranking(spam, ham)(np.ones(len(spam)), np.ones(len(ham)))
 
 
 def bootstrap_interval(spam: Floats, ham: Floats) -> tuple[float, float]:
     """The 95% interval of (1-ROCA)%, from resampling the scores of each label."""
-    dice = np.random.default_rng(0)
-    spam, ham = np.sort(spam), np.sort(ham)
+    dice, misranked = np.random.default_rng(0), _ranking(spam, ham)
 
     def draw(count: int) -> Floats:
         return np.bincount(dice.integers(count, size=count), minlength=count).astype(np.float64)
 
-    figures = [_misranked(spam, ham, draw(len(spam)), draw(len(ham))) for _ in range(_RESAMPLES)]
+    figures = [misranked(draw(len(spam)), draw(len(ham))) for _ in range(_RESAMPLES)]
     low, high = np.percentile(figures, [2.5, 97.5])
     return float(low), float(high)
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from nbfilter.classifier.lessons import OPERATOR, Label, by, result_of
 from nbfilter.classifier.table import Lessons, Table
-from nbfilter.classifier.verdict import decide
+from nbfilter.classifier.verdict import score_of, verdict_of
 from nbfilter.settings.schema import Settings
 from nbfilter.sources.batches import Read
 from nbfilter.sources.files import Item
@@ -50,9 +50,11 @@ def run_online(
     table, teacher = Table(), Teacher(feedback)
     records: dict[str, Lessons] = {}
     for item, (mail, features, _) in messages:
-        verdict = decide(mail, table.counts(features), None, settings)
+        score = score_of(mail, counts := table.counts(features), settings)
+        verdict = verdict_of(mail, score, counts, settings)
         spam, lessons = item.label == "spam", records.get(mail.id, ())
         label = teacher.report(spam, verdict.score)
         if label and result_of(by(OPERATOR, lessons), label) != "unchanged":
-            records[mail.id] = table.revise(lessons, OPERATOR, label, features)
+            before = score if settings.scorer == "weighted" and not lessons else None
+            records[mail.id] = table.revise(lessons, OPERATOR, label, features, before=before)
         yield Judged(item.name, mail.subject, spam, verdict.score, verdict.verdict)

@@ -61,7 +61,7 @@ def _misleads(target: str, text: str) -> bool:
 
 
 def _url_tokens(text: str) -> list[str]:
-    tokens = []
+    tokens: list[str] = []
     hosts = dict.fromkeys(_URL_HOST.findall(text.replace(" www.", " //www.")))
     for host in islice(hosts, _MAX_URLS):
         tokens += _host_tokens(host)

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from nbfilter.mail.headers import Field
-from nbfilter.mail.text import header_text
+from nbfilter.mail.headers import Field, first
+from nbfilter.mail.text import decode, header_text
 from nbfilter.mail.words import MAX_WORD_CHARS, shape, undisguise, words
 
 MAX_FIELDS = 60
 _MAX_ROUTE_BYTES = 2400
 _VALUE_BYTES = 160
-_WORDS_A_FIELD = 6
+_WORDS_A_FIELD = 5
 _MAX_DIGIT_WORD_CHARS = 4  # longer words with digits are ids, which never come again
 
 _QUEUE_ID = re.compile(rb"id\s(?<=\sid\s)\s*\S+")
@@ -26,7 +26,7 @@ def _lasting(found: Iterable[str]) -> list[str]:
     ]
 
 
-@lru_cache(maxsize=2048)  # lists, newsletters and mail programs repeat most of their fields
+@lru_cache(maxsize=1024)  # lists, newsletters and mail programs repeat most of their fields
 def _field_tokens(name: str, raw: bytes, charset: str) -> tuple[str, ...]:
     tricks: set[str] = set()
     value = undisguise(header_text(raw, charset), tricks)
@@ -53,6 +53,15 @@ def _route_tokens(hops: list[bytes]) -> tuple[list[str], list[str]]:
         if "." in chunk and len(chunk) < 80
     ]
     return relays, [f"received:{word}" for word in _lasting(dict.fromkeys(words(" ".join(chunks))))]
+
+
+def sender_tokens(fields: list[Field]) -> list[str]:
+    """The last address in From: a display name can look like one too."""
+    chunks = (
+        first(fields, "from")[-_VALUE_BYTES:].lower().translate(None, b'"()').replace(b"<", b" ")
+    )
+    addresses = [chunk for chunk in chunks.split() if b"@" in chunk]
+    return [f"sender:{decode(addresses[-1].strip(b'>,'))}"] if addresses else []
 
 
 def header_tokens(fields: list[Field], charset: str) -> tuple[list[str], list[str]]:

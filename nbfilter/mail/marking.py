@@ -30,11 +30,9 @@ def without_verdict_fields(raw: bytes, slice_bytes: int = 64 * 1024) -> bytes:
             end, ended = blank.start(), True
         if removing and (rest := _CONTINUATION.match(raw, position, end)):
             position = rest.end()
-        for found in _VERDICT_FIELD.finditer(raw, position, end):
-            kept.append(raw[position : found.start()])
-            position, removing = found.end(), True
-        removing = removing and position == end
-        kept.append(raw[position:end])
+        *others, last = _VERDICT_FIELD.split(raw[position:end])
+        removing = not last and (removing or bool(others))
+        kept.append(b"".join([*others, last]))
         position = end
     if sum(map(len, kept)) == position:
         return raw

@@ -20,6 +20,7 @@ from nbfilter.mail.headers import Field, first, split_fields
 from nbfilter.mail.text import decode, from_base64, header_text, lf_endings
 
 MAX_BYTES = 768 * 1024
+MAX_TEXT_BYTES = 160 * 1024
 MAX_LINES = 16_000
 MAX_PARTS = 200
 MAX_DEPTH = 16
@@ -60,15 +61,15 @@ class Part:
     def is_encoded(self) -> bool:
         return self.encoding in ("base64", "quoted-printable")
 
-    def content(self) -> bytes:
+    def content(self, most_encoded_bytes: int | None = None) -> bytes:
+        payload = self.payload[:most_encoded_bytes]
         if self.encoding == "base64":
-            return from_base64(self.payload)
-        if self.encoding == "quoted-printable":
-            return binascii.a2b_qp(self.payload)
-        return self.payload
+            return from_base64(payload)
+        return binascii.a2b_qp(payload) if self.encoding == "quoted-printable" else payload
 
     def text(self) -> str:
-        return decode(self.content(), self.charset)
+        """The start of it. Decoding is one call, during which no other thread can run."""
+        return decode(self.content(2 * MAX_TEXT_BYTES)[:MAX_TEXT_BYTES], self.charset)
 
 
 @dataclass(slots=True)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from nbfilter.errors import NotMail
 from nbfilter.mail import mime
 from nbfilter.mail.body import read_body
-from nbfilter.mail.header_tokens import header_tokens
+from nbfilter.mail.header_tokens import header_tokens, sender_tokens
 from nbfilter.mail.headers import Field, authored, first, split_fields
 from nbfilter.mail.identity import identify
 from nbfilter.mail.text import header_text
@@ -20,16 +20,18 @@ from nbfilter.mail.words import MAX_WORD_CHARS, shape, undisguise, words
 
 GTUBE = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
 OPENING_WORDS = 70
-MAX_WORDS = 240
+MAX_WORDS = 230
 _OPENING_CHUNKS = 50
 _OPENING_CHARS = 48
 _MAX_SUBJECT_CHARS = 400
 _STEM_CHARS = 5
+_TYPED_CHARS = 12
 
 _SINGLES = frozenset(string.ascii_lowercase + string.digits)
 _PUNCTUATION = re.compile(r"[^\w\s]")
 _FILTER_TAG = re.compile(r"[\[{(*]{1,5} ?(?:possible |suspected )?spam\?? ?[\]})*]{1,5}:?", re.I)
-_BINARY = re.compile(rb"[\x00-\x08\x10-\x1a\x1c-\x1f]")
+_CONTROLS = re.compile(rb"[\x00-\x08\x10-\x1a\x1c-\x1f]")
+_USUAL_FIELDS = frozenset(("from", "to", "subject", "date", "received", "content-type"))
 
 
 class Groups(NamedTuple):
@@ -38,6 +40,8 @@ class Groups(NamedTuple):
     No token is in two groups: all but plain words start with a kind that one group owns.
     """
 
+    sender: list[str]
+    """The From address, if there is one."""
     headers: list[str]
     route: list[str]
     opening_words: list[str]
@@ -75,7 +79,7 @@ def _groups(fields: list[Field], subject: str, structure: mime.Structure, charse
     distinct.update(dict.fromkeys(all_words[OPENING_WORDS:]))
     later = _whole(islice(distinct, count, MAX_WORDS))
     chunks = text.split(None, _OPENING_CHUNKS)[:_OPENING_CHUNKS]
-    typed = [_as_typed(c[:MAX_WORD_CHARS]) for c in chunks if not (c.isalpha() and c.islower())]
+    typed = [_as_typed(c[:_TYPED_CHARS]) for c in chunks if not (c.isalpha() and c.islower())]
     start = " ".join(chunks)[:_OPENING_CHARS].lower()
 
     style = [f"subject:{word[:MAX_WORD_CHARS]}" for word in words(subject)[:OPENING_WORDS]]
@@ -89,10 +93,12 @@ def _groups(fields: list[Field], subject: str, structure: mime.Structure, charse
     style, fragments, structure_tokens = (
         list(dict.fromkeys(group)) for group in (style, fragments, structure_tokens)
     )
-    return Groups(headers, route, opening, style, fragments, later, structure_tokens)
+    return Groups(
+        sender_tokens(fields), headers, route, opening, style, fragments, later, structure_tokens
+    )
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2048)
 def _as_typed(chunk: str) -> tuple[str, str]:
     """The spelling and the form of text between spaces with capitals, digits or punctuation."""
     return f"typed:{chunk}", f"form:{'9' * len(chunk) if chunk.isdigit() else shape(chunk)[:8]}"
@@ -106,7 +112,7 @@ def _whole(found: Iterable[str]) -> list[str]:
 def _has_gtube(raw: bytes, structure: mime.Structure) -> bool:
     marker = GTUBE.encode()
     return raw.find(marker, 0, mime.MAX_BYTES) >= 0 or any(
-        part.is_text and part.is_encoded and marker in part.content() for part in structure.parts
+        part.is_text and part.is_encoded and marker in part.content(mime.MAX_TEXT_BYTES) for part in structure.parts
     )
 
 
@@ -146,6 +152,8 @@ def check_is_mail(raw: bytes) -> None:
     """Raise NotMail for blank or binary input. Any text is mail, even without headers."""
     if not raw or raw.isspace() or raw == b"\xef\xbb\xbf":
         raise NotMail("the message is blank")
-    fields, _ = split_fields(raw)
-    if len(fields) < 2 and (raw.startswith(b"%PDF-") or len(_BINARY.findall(raw, 0, 2048)) > 1):
-        raise NotMail("this is binary data, not a mail message")
+    if _USUAL_FIELDS.isdisjoint(name for name, _ in split_fields(raw)[0]):
+        start = raw[:4096]
+        controls = len(_CONTROLS.findall(start))
+        if start.startswith(b"%PDF-") or b"\x00" in start or controls > 2 + len(start) / 25:
+            raise NotMail("this is binary data, not a mail message")

@@ -8,6 +8,7 @@ import webencodings
 _ENCODED_WORD = re.compile(rb"=\?([^?\s]*)\?([BbQq])\?([^?]*)(?:\?=|$)")
 _BASE64_DIGITS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 _NOT_BASE64 = bytes(set(range(256)) - set(_BASE64_DIGITS + b"="))
+_MAX_PIECES = 2000  # each ends in padding; some mailers encode line by line
 _PROSE_LINE = re.compile(rb"^(?:[-_*]{2}|.*?(?:[\x80-\xff]|[a-z]{2} [a-z]{2}))", re.MULTILINE)
 
 
@@ -32,7 +33,7 @@ def from_base64(data: bytes) -> bytes:
     end = prose.start() if prose else len(data)
     pieces = [
         binascii.a2b_base64(digits + b"AAA"[: -len(digits) % 4])[: len(digits) * 3 // 4]
-        for digits in data[:end].translate(None, _NOT_BASE64).split(b"=")
+        for digits in data[:end].translate(None, _NOT_BASE64).split(b"=", _MAX_PIECES)[:_MAX_PIECES]
         if digits
     ]
     return b"".join(pieces) + (b"\n" + data[end:] if prose else b"")

@@ -115,6 +115,6 @@ def shape(text: str) -> str:
     return _collapsed(text.encode(errors="replace").translate(_KINDS))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2048)
 def _collapsed(kinds: bytes) -> str:
     return bytes([kind for kind, _ in groupby(kinds)]).decode()

@@ -4,6 +4,8 @@ import asyncio
 import re
 import ssl
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import cast
 
 from nbfilter.errors import NextHopUnavailable
@@ -27,14 +29,26 @@ class Link(asyncio.Protocol):
         self._change: asyncio.Future[None] | None = None
 
     @classmethod
-    async def open(cls, endpoint: Endpoint) -> "Link":
+    async def open(cls, endpoint: Endpoint, seconds: float) -> "Link":
         loop = asyncio.get_running_loop()
         try:
-            if endpoint.path:
-                return (await loop.create_unix_connection(cls, endpoint.path))[1]
-            return (await loop.create_connection(cls, endpoint.host, endpoint.port))[1]
+            async with asyncio.timeout(seconds):
+                if endpoint.path:
+                    return (await loop.create_unix_connection(cls, endpoint.path))[1]
+                return (await loop.create_connection(cls, endpoint.host, endpoint.port))[1]
         except OSError as error:
-            raise NextHopUnavailable(f"cannot connect to {endpoint}: {error}") from error
+            cause = str(error) or f"no answer in {seconds:g} s"
+            raise NextHopUnavailable(f"cannot connect to {endpoint}: {cause}") from error
+
+    @contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """Cut the connection if the block takes longer, which ends whatever it waits for."""
+        cause = f"the next hop did not answer in {seconds:g} s"
+        timer = asyncio.get_running_loop().call_later(seconds, self.abort, cause)
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     @property
     def quiet(self) -> bool:

@@ -6,8 +6,7 @@ Raises NextHopUnavailable when it drops the connection, times out or breaks the 
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -66,15 +65,6 @@ def _checked(reply: Reply, command: str, success: int = 2) -> Reply:
     return reply
 
 
-@asynccontextmanager
-async def _deadline(seconds: float) -> AsyncIterator[None]:
-    try:
-        async with asyncio.timeout(seconds):
-            yield
-    except TimeoutError as error:
-        raise NextHopUnavailable(f"the next hop did not answer in {seconds:g} s") from error
-
-
 class Relay:
     """The next hop, with connections kept for a moment between messages."""
 
@@ -111,13 +101,13 @@ class Relay:
 
     async def _connect(self) -> _Connection:
         seconds = min(_CONNECT_SECONDS, self.serving.settings.next_hop_timeout_seconds)
-        async with _deadline(seconds):
-            link = await Link.open(self.serving.next_hop)
-            try:
+        link = await Link.open(self.serving.next_hop, seconds)
+        try:
+            with link.within(seconds):
                 self._extensions = await self._handshake(link)
-            except BaseException:
-                link.abort()
-                raise
+        except BaseException:
+            link.abort()
+            raise
         self._heard_at = time.monotonic()
         return _Connection(link, self._extensions, self._heard_at)
 
@@ -170,7 +160,7 @@ class Relay:
         link, offered = connection.link, connection.extensions
         commands = [*xforward_commands(xforward, offered), path.command(offered, trusted)]
         try:
-            async with _deadline(self.serving.settings.next_hop_timeout_seconds):
+            with link.within(self.serving.settings.next_hop_timeout_seconds):
                 # XFORWARD only informs the next hop's log, so its refusal changes nothing.
                 if "PIPELINING" in offered:
                     await link.send(b"\r\n".join([*commands, b""]))
@@ -199,7 +189,7 @@ class _Transaction:
 
     async def rcpt(self, path: Path, trusted: bool) -> Reply:
         self._in_step = False
-        async with _deadline(self._seconds):
+        with self._link.within(self._seconds):
             answer = _checked(await self._link.ask(path.command(self.extensions, trusted)), "RCPT")
         self._in_step = True
         self._recipients += answer.accepted
@@ -209,7 +199,7 @@ class _Transaction:
     async def data(self, head: bytes, message: bytes, spam: bool, replies: list[Reply]) -> None:
         expected = self._recipients if self._relay.serving.next_hop.protocol == "lmtp" else 1
         self._in_step = False
-        async with _deadline(self._seconds):
+        with self._link.within(self._seconds):
             answer = _checked(await self._link.ask(b"DATA"), "DATA", success=3)
             if answer.code != 354:
                 replies += [answer] * expected

@@ -27,6 +27,8 @@ class Reading(NamedTuple):
     hash_key: bytes
     subject_tag: str
     dated: bool = False
+    anything: bool = False
+    """Whether to take blank and binary files too, as the proxy does."""
 
 
 class Read(NamedTuple):
@@ -51,7 +53,8 @@ def _arrival(raw: bytes) -> float | None:
 def _read_one(item: Item, reading: Reading) -> Read | NotMail:
     try:
         raw = item.load()
-        check_is_mail(raw)
+        if not reading.anything:
+            check_is_mail(raw)
     except NotMail as error:
         return error
     mail = read(raw, reading.subject_tag)

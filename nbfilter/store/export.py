@@ -19,7 +19,7 @@ from nbfilter.classifier.table import Lessons
 from nbfilter.errors import BadInput, StoreUnavailable
 from nbfilter.store import keys
 from nbfilter.store.client import Client, Script
-from nbfilter.store.model import CELL_BYTES, Record, Store
+from nbfilter.store.model import CELL_BYTES, Record, Store, new_version
 from nbfilter.store.sharing import Mark, erase, marks
 
 VERSION = 1
@@ -221,7 +221,7 @@ class _Staging:
         if isinstance(line, _Model):
             key = ("key", self._hash_key) if line.name == keys.SITE else ()
             totals = "ham", line.ham, "spam", line.spam, "epoch", line.epoch
-            await self._write("HSET", names.meta, *totals, *key)
+            await self._write("HSET", names.meta, *totals, *key, "version", new_version())
         elif isinstance(line, _Counts):
             pairs = []
             for at in range(len(line.features) // FEATURE_BYTES):

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from nbfilter.classifier.features import FEATURE_BYTES, Counts, pack, unpack
+from nbfilter.classifier.features import FEATURE_BYTES, Cells, Counts, Features, pack, unpack
 from nbfilter.classifier.lessons import Lesson, in_force
 from nbfilter.classifier.table import Lessons
 from nbfilter.errors import StoreIncompatible
 from nbfilter.store import keys
+from nbfilter.store.cache import CountCache
 from nbfilter.store.client import Client, Script, StaleKey
 from nbfilter.store.keys import SITE
 from nbfilter.store.wire import for_lua
@@ -29,7 +30,7 @@ CELL_FIELDS = 6
 CELL_BYTES = 4 * CELL_FIELDS
 # What Redis 7.0 spends beyond the payload, measured with benchmarks/store.py.
 BYTES_A_FEATURE = 84
-BYTES_A_RECORD = 400
+BYTES_A_RECORD = 430
 BYTES_A_MODEL = 1000
 
 _OPEN, _READ, _SIZE = Script("open"), Script("read"), Script("size")
@@ -90,16 +91,21 @@ def _adjustment(epoch: int, lessons: Sequence[Lesson]) -> list[Any]:
     return [epoch, len(lessons) - spam, spam, features, deltas.astype("<u4").tobytes()]
 
 
-def _counts(reply: list[Any], features: int) -> Counts:
-    ham, spam, packed = reply
+def _cells(packed: bytes, features: int) -> Cells:
     cells = np.frombuffer(packed or bytes(features * CELL_BYTES), "<u4")
-    return Counts(ham, spam, cells.reshape(features, CELL_FIELDS)[:, :4].astype(np.int64))
+    return cells.reshape(features, CELL_FIELDS)[:, :4].astype(np.int64)
+
+
+def new_version() -> bytes:
+    """Random, not counted: after an import or a failover, a count could repeat."""
+    return secrets.token_bytes(8)
 
 
 class Store:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.hash_key = b""
+        self._cache = CountCache()
 
     async def open(self) -> None:
         """Check the format and fetch the hash key, starting a model if there is none."""
@@ -130,21 +136,46 @@ class Store:
     def _expected_key(self, model: str) -> bytes:
         return self.hash_key if model == SITE else b""
 
-    async def counts(
-        self, packed: bytes, models: Sequence[str], replica: bool = False
-    ) -> list[Counts]:
-        """What each model knows about the features, all read at once."""
-        run = self.client.run_anywhere if replica else self.client.run
-
-        def read(together: Sequence[str]) -> Awaitable[list[Any]]:
-            names = [name for model in together for name in keys.of_model(model)[:2]]
-            return run(_READ, names, self._expected_key(together[0]), packed)
-
+    async def _read(
+        self, models: Sequence[str], replica: bool, *arguments: bytes
+    ) -> list[list[Any]]:
+        """Run read.lua for all the models at once. In a Cluster, each has a slot of its own."""
         if self.client.is_cluster and len(models) > 1:
-            replies = [reply for (reply,) in await asyncio.gather(*[read([m]) for m in models])]
+            first = self._read(models[:1], replica, *arguments)
+            others = [self._read([model], replica, arguments[0]) for model in models[1:]]
+            return [reply for (reply,) in await asyncio.gather(first, *others)]
+        run = self.client.run_anywhere if replica else self.client.run
+        names = [name for model in models for name in keys.of_model(model)[:2]]
+        replies: list[list[Any]] = await run(
+            _READ, names, self._expected_key(models[0]), *arguments
+        )
+        return replies
+
+    async def counts(self, packed: bytes, models: Sequence[str]) -> list[Counts]:
+        """What each model knows about the features, from the primary."""
+        count, replies = len(packed) // FEATURE_BYTES, await self._read(models, False, packed)
+        return [Counts(ham, spam, _cells(cells, count)) for ham, spam, _, cells in replies]
+
+    async def counts_for_scoring(
+        self, features: Features, user: str | None, replica: bool
+    ) -> tuple[Counts, Counts | None]:
+        """The site's counts, and those of the `user` model if it has lessons."""
+        wanted = features.keys
+        known = self._cache.look_up(wanted)
+        lacking = wanted.take(known.missing)
+        (ham, spam, version, packed), *own = await self._read(
+            [SITE, user] if user else [SITE], replica, features.packed, known.version, pack(lacking)
+        )
+        if version and version == known.version:
+            cells = known.cells
+            cells[known.missing] = fetched = _cells(packed, len(lacking))
+            self._cache.add(version, lacking, fetched)
         else:
-            replies = await read(models)
-        return [_counts(reply, len(packed) // FEATURE_BYTES) for reply in replies]
+            self._cache.add(version, wanted, cells := _cells(packed, len(wanted)))
+        site = Counts(ham, spam, cells)
+        if own and own[0][0] + own[0][1]:
+            return site, Counts(own[0][0], own[0][1], _cells(own[0][3], len(wanted)))
+        return site, None
 
     async def records(self, model: str, mail_ids: Sequence[str]) -> list[Record]:
         stored = await self.client.call("HMGET", keys.of_model(model).lessons, *mail_ids)
@@ -174,7 +205,7 @@ class Store:
             _COMMIT_WHEN_FULL if shrinks else _COMMIT,
             keys.of_model(model),
             self._expected_key(model),
-            for_lua([records, adjustments, pending_at]),
+            for_lua([records, adjustments, pending_at, new_version()]),
         )
         return epoch
 

@@ -8,7 +8,14 @@ from nbfilter.classifier.features import Floats
 from nbfilter.classifier.weighted import WEIGHT_UNIT
 from nbfilter.store import keys
 from nbfilter.store.client import Script
-from nbfilter.store.model import BYTES_A_FEATURE, BYTES_A_RECORD, CELL_FIELDS, Size, Store
+from nbfilter.store.model import (
+    BYTES_A_FEATURE,
+    BYTES_A_RECORD,
+    CELL_FIELDS,
+    Size,
+    Store,
+    new_version,
+)
 from nbfilter.store.recent import RECEIPT_SHARE
 
 _TARGET = 0.95
@@ -20,7 +27,7 @@ _STEP = 500
 _SAMPLE = 2000
 _WEIGHTED_WORTH = 20 / WEIGHT_UNIT  # a feature that corrected a mistake is worth several sightings
 
-_DROP_RECORDS = Script("drop_records")
+_DROP_FEATURES, _DROP_RECORDS = Script("drop_features"), Script("drop_records")
 
 
 @dataclass(slots=True)
@@ -53,7 +60,9 @@ async def _drop_features(store: Store, model: str, size: Size, excess: int) -> i
         worths = _worth(list(page.values()), size.epoch)
         least = [field for field, worth in zip(page, worths, strict=True) if worth <= bar]
         if least:
-            dropped += await call("HDEL", counts, *least[: excess - dropped])
+            dropped += await store.client.run(
+                _DROP_FEATURES, keys.of_model(model)[:2], new_version(), *least[: excess - dropped]
+            )
         if not cursor:
             break
     return dropped

@@ -68,7 +68,7 @@ class _Wire(asyncio.Transport):
         return 0
 
 
-async def _open_link(endpoint):
+async def _open_link(endpoint, seconds):
     """A next hop that checks each thing sent to it."""
     link, state = Link(), SimpleNamespace(in_data=False)
 

@@ -3,7 +3,6 @@
 import base64
 import json
 import quopri
-import re
 
 import pytest
 
@@ -257,7 +256,13 @@ def test_only_blank_and_binary_input_is_not_mail():
         with pytest.raises(NotMail):
             check_is_mail(raw)
     only_a_file = b"Content-Type: application/pdf\nContent-Transfer-Encoding: base64\n\nJVBERi0="
-    for raw in (b"three small words", b"Subject: only", only_a_file, mail.message(b"\x00\x01\x02")):
+    for raw in (
+        b"three small words",
+        b"Subject: only",
+        b"Subject: \x01\x05\x12\x18",
+        only_a_file,
+        mail.message(b"\x00\x01\x02"),
+    ):
         assert tokens(raw)
 
 

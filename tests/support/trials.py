@@ -59,7 +59,7 @@ def scores_after(lessons, messages):
     for item, found in lessons:
         table.revise((), OPERATOR, item.label, found.features)
     return np.array(
-        [decide(m.mail, table.counts(m.features), None, DEFAULTS).score for _, m in messages]
+        [decide(m.mail, table.peek(m.features), None, DEFAULTS).score for _, m in messages]
     )
 
 
@@ -119,6 +119,21 @@ async def near_copies_follow(engine, messages, label):
         followed += await verdicts(engine, [mail.near_copy(raw, dice)], user) == [label]
         await forget_user(engine, user, 0)
     return followed
+
+
+async def newsletters_follow(engine, piles):
+    """A user junks three issues from a sender. How many of the next ones are then spam, of all."""
+    series = {}
+    for raw in piles["ham", "ham"]:
+        if not re.search(rb"(?mi)^(list-id|in-reply-to):", raw):
+            series.setdefault(read(raw).tokens[0], []).append(raw)
+    later = []
+    for number, issues in enumerate(each for each in series.values() if len(each) > 3):
+        for raw in issues[:3]:
+            await report(engine, read(raw), "spam", f"reader{number}@x", "trial")
+        later += await verdicts(engine, issues[3:8], f"reader{number}@x")
+        await forget_user(engine, f"reader{number}@x", 0)
+    return later.count("spam"), len(later)
 
 
 async def hostile_user(engine, piles):

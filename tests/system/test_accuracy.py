@@ -62,8 +62,11 @@ async def test_reports_work_at_once_and_one_user_cannot_spoil_the_site(filter_wi
     piles = await trials.sorted_by_the_site(engine)
     assert await trials.near_copies_follow(engine, piles["ham", "ham"][:40], "spam") >= 38
     assert await trials.near_copies_follow(engine, piles["spam", "spam"][:40], "ham") >= 38
+    followed, issues = await trials.newsletters_follow(engine, piles)
+    assert followed >= 0.6 * issues > 0
     figures = await trials.hostile_user(engine, piles)
     assert figures["victims spam for others"] <= 1
+    assert figures["other ham spam for the reporter"] <= 45  # of 300, many from the same senders
     assert figures["of it taught the site"] >= 0.8 * figures["missed spam"]
     assert figures["its near copies spam for others"] >= 0.7 * figures["missed spam"]
     assert figures["taught once a second user agrees"] >= 16

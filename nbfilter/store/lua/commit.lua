@@ -6,8 +6,9 @@
 --   records      [id, epoch when read or 0, new payload or '', time]
 --   adjustments  [epoch of the lesson to take away or 0 to add, ham, spam, features, deltas]
 --   pending_at   the time to mark the records as pending, or 0
+--   version      the model's new version
 local meta, counts, lessons, times, pending, hold = unpack(KEYS)
-local records, adjustments, pending_at = unpack(cmsgpack.unpack(ARGV[2]))
+local records, adjustments, pending_at, version = unpack(cmsgpack.unpack(ARGV[2]))
 local CELL, MOST, STEP = '<I4I4I4I4I4I4', 4294967295, 2000
 local sub, pack, unpack_struct, min, max = string.sub, struct.pack, struct.unpack, math.min, math.max
 
@@ -88,5 +89,6 @@ for _, record in ipairs(records) do
   end
   if pending_at > 0 then redis.call('ZADD', pending, pending_at, stamp .. record[1]) end
 end
-redis.call('HSET', meta, 'ham', ham, 'spam', spam, 'epoch', epoch, 'record_bytes', record_bytes)
+redis.call('HSET', meta, 'ham', ham, 'spam', spam, 'epoch', epoch, 'record_bytes', record_bytes,
+  'version', version)
 return epoch

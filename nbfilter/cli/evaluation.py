@@ -1,0 +1,129 @@
+"""`evaluate`."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from nbfilter.classifier import verdict as verdicts
+from nbfilter.classifier.memory import HASH_KEY
+from nbfilter.cli.common import (
+    FILE,
+    json_option,
+    show,
+    with_settings,
+)
+from nbfilter.cli.mailboxes import ham_option, labelled, progress_bar, show_skipped, spam_option
+from nbfilter.errors import BadInput, NotMail
+from nbfilter.evaluation.online import Feedback, run_online
+from nbfilter.evaluation.summary import as_text, summarise
+from nbfilter.settings.load import Sources
+from nbfilter.sources.batches import Read, Reading, read_batches
+from nbfilter.sources.files import Finder, Item
+from nbfilter.sources.index import read_index
+
+_WARM_UP = 1000
+
+
+def _read_all(
+    items: list[Item], reading: Reading, skipped: list[tuple[str, str]]
+) -> Iterator[tuple[Item, Read]]:
+    with progress_bar() as bar:
+        task = bar.add_task("Reading", total=len(items))
+        for batch in read_batches(items, reading):
+            for item, found in batch:
+                if isinstance(found, NotMail):
+                    skipped.append((item.name, str(found)))
+                else:
+                    yield item, found
+            bar.update(task, advance=len(batch), refresh=True)
+
+
+def _by_date(messages: list[tuple[Item, Read]]) -> list[tuple[Item, Read]]:
+    """Messages with no date are spread evenly among the others, in the order of their ids."""
+    times = sorted(found.time for _, found in messages if found.time is not None) or [0]
+
+    def arrival(message: tuple[Item, Read]) -> tuple[float, str]:
+        found = message[1]
+        somewhere = times[int(found.mail.id, 16) % len(times)]
+        return somewhere if found.time is None else found.time, found.mail.id
+
+    return sorted(messages, key=arrival)
+
+
+@click.command()
+@click.argument("index", type=FILE, required=False)
+@spam_option
+@ham_option
+@click.option(
+    "--feedback",
+    type=click.Choice(["all", "noisy", "errors"]),
+    default="all",
+    help="What is taught: every label (the default), the same with 3% wrong, or only mistakes.",
+)
+@click.option(
+    "--fp-rate",
+    multiple=True,
+    type=click.FloatRange(0, 100, max_open=True),
+    default=(0.1, 1),
+    metavar="PERCENT",
+    help="Suggest the threshold that loses this share of ham. Default: 0.1 and 1.",
+)
+@click.option("--scores", type=FILE, metavar="FILE", help="Write `LABEL SCORE` for each message.")
+@click.option("--plot", type=FILE, metavar="FILE", help="Draw the results: .png, .svg or .pdf.")
+@json_option
+@with_settings("scorer", "reject_at")
+def evaluate(
+    sources: Sources,
+    index: Path | None,
+    spam: list[str],
+    ham: list[str],
+    feedback: Feedback,
+    fp_rate: list[float],
+    scores: Path | None,
+    plot: Path | None,
+    as_json: bool,
+) -> None:
+    """Measure accuracy on labelled mail. The live model is not touched.
+
+    Starting from nothing, each message is scored and then taught: in the order of INDEX, or by
+    date for your own mailboxes.
+
+    \b
+    Example:
+      nbfilter evaluate --spam ~/Maildir/.Junk --ham ~/Maildir
+    """
+    if bool(index) == bool(spam or ham):
+        raise click.UsageError("give either an INDEX, or --spam and --ham")
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise click.UsageError(f"--plot: {plot} must end in .png, .svg or .pdf")
+    if plot and not find_spec("matplotlib"):
+        raise click.UsageError("--plot needs matplotlib: pip install matplotlib")
+    for output in filter(None, (scores, plot)):
+        if not os.access(output if output.exists() else output.parent, os.W_OK):
+            raise click.UsageError(f"cannot write {output}")
+    settings = sources.load()
+    with closing(Finder()) as finder:
+        items = read_index(index) if index else []
+        items += [item for place in labelled(spam, ham) for item in finder.find(*place)]
+        reading = Reading(HASH_KEY, settings.subject_tag, dated=not index, anything=bool(index))
+        messages = _read_all(items, reading, finder.skipped)
+        results = list(
+            run_online(messages if index else _by_date(list(messages)), feedback, settings)
+        )
+    show_skipped(finder.skipped)
+    if len({result.spam for result in results}) < 2:
+        raise BadInput("an evaluation needs both spam and ham")
+    if scores:
+        scores.write_text("".join(f"{'spam' if r.spam else 'ham'} {r.score!r}\n" for r in results))
+    summary = summarise(results, settings, _WARM_UP * (len(results) >= 2 * _WARM_UP), fp_rate)
+    for line in [json.dumps(summary)] if as_json else as_text(summary):
+        show(line)
+    if plot:
+        from nbfilter.evaluation.plot import plot as draw  # noqa: PLC0415 (an optional extra)
+
+        draw(results, verdicts.log_odds(settings.spam_at), plot)
