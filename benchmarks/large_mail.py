@@ -46,7 +46,8 @@ def latency(target, small):
         heavy.join()
         assert heavy.exitcode == 0
         print(
-            f"beside {name} ({passed.value} passed): p50 {measured.p50_ms:.1f}, p99 {measured.p99_ms:.1f} ms"
+            f"beside {name} ({passed.value} passed): "
+            f"p50 {measured.p50_ms:.1f}, p99 {measured.p99_ms:.1f} ms"
         )
 
 

@@ -106,9 +106,11 @@ class Rspamd(Server):
         )
         (self.home / "conf").write_text(
             "".join(f"{name} = {json.dumps(value)};\n" for name, value in config.items())
-            + 'group "statistics" { symbols { BAYES_SPAM { weight = 5; } BAYES_HAM { weight = -3; } } }\n'
+            + 'group "statistics" { symbols {\n'
+            + "BAYES_SPAM { weight = 5; } BAYES_HAM { weight = -3; } } }\n"
             + f'classifier "bayes" {{ backend = "redis"; servers = "{redis}"; new_schema = true;\n'
-            + f'tokenizer {{ name = "osb"; }} cache {{ }} min_tokens = 11; min_learns = 1;\n{statfiles}'
+            + 'tokenizer { name = "osb"; } cache { } min_tokens = 11; min_learns = 1;\n'
+            + statfiles
             + "learn_condition = 'return require(\"lua_bayes_learn\").can_learn'; }\n"
             + f'worker "controller" {{ bind_socket = "127.0.0.1:{self.port}"; count = 1;\n'
             + 'secure_ip = "127.0.0.1"; }\n'

@@ -83,18 +83,18 @@ def soak():
     with load.bare("sink") as sink, load.nbfilter(sink.port) as (daemon, target):
         for done in range(20_000, 100_001, 20_000):
             load.measure(target, itertools.islice(messages, 20_000), clients=4)
-            print(
-                f"after {done:,}: worker {daemon.children()[0].memory_info().rss / 1e6:.1f} MB resident"
-            )
+            resident = daemon.children()[0].memory_info().rss / 1e6
+            print(f"after {done:,}: worker {resident:.1f} MB resident")
 
 
 def workers():
     for count in (1, 2):
-        with load.bare("sink") as sink, load.nbfilter(sink.port, workers=count) as (_, target):
-            rates = [
-                load.measure(target, load.real_mail(), 20, reuse=True).a_second for _ in range(3)
-            ]
-            print(f"{count} workers: {statistics.median(rates):.0f} messages/s")
+        with load.bare("sink") as sink, load.nbfilter(sink.port, workers=count) as (daemon, target):
+            (redis,), messages = daemon.children("redis"), load.real_mail()
+            before = sum(redis.cpu_times()[:2])
+            a_second = load.measure(target, messages, clients=20, reuse=True).a_second
+            redis_ms = 1000 * (sum(redis.cpu_times()[:2]) - before) / len(messages)
+            print(f"{count} workers: {a_second:.0f} messages/s; Redis's share {redis_ms:.2f} ms")
 
 
 async def _online_within(store, budget):

@@ -8,7 +8,7 @@ from nbfilter.classifier.features import Counts, Features, word_mask
 from nbfilter.classifier.lessons import Label
 from nbfilter.classifier.verdict import MIN_LESSONS
 
-CLEARLY_HAM = -3.0
+CLEARLY_HAM = -2.0
 CLEARLY_SPAM = 5.0
 """Further out than CLEARLY_HAM: a false positive costs more than a miss, and starts at 2.2."""
 

@@ -17,7 +17,6 @@ from nbfilter.store.keys import SITE
 from nbfilter.store.model import Store
 
 _ONE_SIDED_LESSONS = 50
-_REWEIGHING_ROUNDS = 1
 
 
 @dataclass(slots=True)
@@ -42,17 +41,16 @@ class Tally:
         return reports
 
 
-async def _blind_lessons(store: Store, items: Sequence[Item]) -> list[str]:
-    """The lessons learned while the model knew one label only, if `items` bring the other.
+async def _ends_one_sidedness(store: Store, items: Sequence[Item]) -> bool:
+    """Whether the model knows one label only, and `items` bring the other.
 
-    A model that has seen only spam is sure of everything, so those lessons got almost no weight.
+    A model that has seen only spam is sure of everything, so its lessons got almost no weight.
+    They must be weighed again once there is ham to hold them against.
     """
     size = await store.size(SITE)
     few, many = sorted([(size.spam, "spam"), (size.ham, "ham")])
     brought = sum(item.label == few[1] for item in items)
-    if few[0] < MIN_LESSONS <= brought and many[0] >= _ONE_SIDED_LESSONS:
-        return await store.mail_ids(SITE)
-    return []
+    return few[0] < MIN_LESSONS <= brought and many[0] >= _ONE_SIDED_LESSONS
 
 
 async def _reweigh(store: Store, mail_ids: Sequence[str]) -> None:
@@ -78,8 +76,7 @@ async def train(
     store, settings, tally = spam_filter.store, spam_filter.settings(), Tally()
     dice = random.Random(0)
     items = dice.sample(items, len(items))
-    blind = [] if user else await _blind_lessons(store, items)
-    dice.shuffle(blind)
+    was_one_sided = not user and await _ends_one_sidedness(store, items)
     reading = Reading(store.hash_key, settings.subject_tag)
     with closing(read_batches(items, reading, fetch)) as batches:
         for batch in batches:
@@ -92,8 +89,7 @@ async def train(
             elif reports:
                 tally.results.update(await teach_site(store, reports))
             on_done([item for item, _ in batch])
-    if blind:
+    if was_one_sided:
         everything = await store.mail_ids(SITE)
-        for _ in range(_REWEIGHING_ROUNDS):
-            await _reweigh(store, dice.sample(everything, len(everything)))
+        await _reweigh(store, dice.sample(everything, len(everything)))
     return tally

@@ -112,7 +112,8 @@ def _whole(found: Iterable[str]) -> list[str]:
 def _has_gtube(raw: bytes, structure: mime.Structure) -> bool:
     marker = GTUBE.encode()
     return raw.find(marker, 0, mime.MAX_BYTES) >= 0 or any(
-        part.is_text and part.is_encoded and marker in part.content(mime.MAX_TEXT_BYTES) for part in structure.parts
+        part.is_text and part.is_encoded and marker in part.content(mime.MAX_TEXT_BYTES)
+        for part in structure.parts
     )
 
 

@@ -28,7 +28,7 @@ SEEDS = {
         mail.html(_PAGE),
         mail.forwarded(mail.message(subject="=?gbk?b?1tA=?= =?utf-8*en?q?a=C3?=")),
         mail.multipart(
-            mail.attachment(60), b"Content-Type: text/plain; name*0*=utf-8''a; name*1=b\n\nx"
+            mail.attachment(60), b"Content-Type: text/plain; name*0*=u''a; name*1=b\n\nx"
         ),
     ],
     "smtp": [

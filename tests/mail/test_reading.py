@@ -145,7 +145,8 @@ def test_honest_text_is_no_trick():
         "<div style='max-height:0;overflow:hidden'>secret</div>shown",
         "<div style='opacity:0'>secret</div><div style='opacity:0.9'>shown</div>",
         "<div style='font-size:0'>secret<span style='font-size:14px'>shown</span></div>",
-        "<style>.a{display:none}@media x{.b{display:none}}</style><i class=a>secret</i><i class=b>shown",
+        "<style>.a{display:none}@media x{.b{display:none}}</style>"
+        "<i class=a>secret</i><i class=b>shown",
     ],
 )
 def test_hidden_text_is_kept_apart(markup):

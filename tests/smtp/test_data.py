@@ -1,6 +1,7 @@
 """Properties of the DATA stream."""
 
 import asyncio
+import itertools
 import re
 
 from hypothesis import given, settings
@@ -40,7 +41,7 @@ async def receive(packets, limit):
 def test_any_split_of_the_stream_gives_the_same_message(raw, cuts, limit):
     wire = stuff(raw) + b"QUIT\r\n"
     edges = [0, *sorted(cuts), len(wire)]
-    packets = [wire[start:end] for start, end in zip(edges, edges[1:], strict=False)]
+    packets = [wire[start:end] for start, end in itertools.pairwise(edges)]
     assert asyncio.run(receive(packets, limit)) == (normalised(raw), b"QUIT\r\n")
 
 

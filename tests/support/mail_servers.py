@@ -179,7 +179,7 @@ class Dovecot:
         (folder / "users").write_text(
             f"full@example.org::{owner}::{folder}/home/full::userdb_quota_rule=*:bytes=1\n"
         )
-        tls = "ssl = no"
+        identity, tls = f"uid={NOBODY.pw_uid} gid={NOBODY.pw_gid}", "ssl = no"
         if certificate:
             certificate.private_key_and_cert_chain_pem.write_to_path(folder / "tls.pem")
             tls = f"ssl = yes\nssl_cert = <{folder}/tls.pem\nssl_key = <{folder}/tls.pem"
@@ -218,7 +218,7 @@ class Dovecot:
             }}
             userdb {{
               driver = static
-              args = uid={NOBODY.pw_uid} gid={NOBODY.pw_gid} home={folder}/home/%n allow_all_users=yes
+              args = {identity} home={folder}/home/%n allow_all_users=yes
             }}
             service imap-login {{
               inet_listener imap {{
