@@ -56,25 +56,19 @@ def growth():
         load.bare("sink") as sink,
         closing(RedisServer()) as small,
         closing(RedisServer()) as large,
+        load.nbfilter(sink.port, redis=small.url) as (_, one),
+        load.nbfilter(sink.port, redis=large.url) as (_, ten),
     ):
-        with (
-            load.nbfilter(sink.port, redis=small.url) as (_, one),
-            load.nbfilter(sink.port, redis=large.url) as (_, ten),
-        ):
-            counts = keys.of_model(keys.SITE).counts
-            for _ in range(9 * large.client.hlen(counts) // 10_000):
-                large.client.hset(
-                    counts, mapping={dice.randbytes(5): bytes(24) for _ in range(10_000)}
-                )
-            one.pids.append(small.process.pid)
-            ten.pids.append(large.process.pid)
-            rounds = [
-                [load.measure(t, messages[n::6]).cpu_ms for t in (one, ten)] for n in range(6)
-            ]
-            for server, figures in zip((small, large), zip(*rounds, strict=True), strict=True):
-                print(
-                    f"{server.client.hlen(counts):,} features: {statistics.median(figures):.2f} ms of CPU"
-                )
+        counts = keys.of_model(keys.SITE).counts
+        for _ in range(round(9 * large.client.hlen(counts) / 10_000)):
+            more = {dice.randbytes(5): bytes(24) for _ in range(10_000)}
+            large.client.hset(counts, mapping=more)
+        one.pids.append(small.process.pid)
+        ten.pids.append(large.process.pid)
+        rounds = [[load.measure(t, messages[n::8]).cpu_ms for t in (one, ten)] for n in range(8)]
+        for server, figures in zip((small, large), zip(*rounds, strict=True), strict=True):
+            features = server.client.hlen(counts)
+            print(f"{features:,} features: {statistics.median(figures):.2f} ms of CPU")
 
 
 def soak():

@@ -18,7 +18,8 @@ from typing import Literal
 Level = Literal["info", "warning", "error"]
 
 MAX_VALUE_CHARS = 400
-_MAX_TRACEBACK_CHARS = 3000
+_MAX_LIST_CHARS = 4000
+_LISTS = ("recipients", "traceback")
 _PRIORITIES = {"info": "<6>", "warning": "<4>", "error": "<3>"}
 _BARE = re.compile(r"[!#-<>-\[\]-~]+")
 
@@ -49,7 +50,7 @@ def fault(error: BaseException | None) -> dict[str, str]:
         return {}
     frames = traceback.extract_tb(error.__traceback__)
     places = " ".join(f"{os.path.basename(f.filename)}:{f.lineno}:{f.name}" for f in frames)
-    return {"error": type(error).__name__, "traceback": places[-_MAX_TRACEBACK_CHARS:]}
+    return {"error": type(error).__name__, "traceback": places[-_MAX_LIST_CHARS:]}
 
 
 def _logfmt(fields: Mapping[str, object]) -> str:
@@ -70,8 +71,9 @@ def event(kind: str, level: Level = "info", /, **fields: object) -> None:
         line["time"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     line["level"], line["event"] = level, kind
     for key, value in fields.items():
-        if isinstance(value, str) and len(value) > MAX_VALUE_CHARS and key != "traceback":
-            line[key] = value[:MAX_VALUE_CHARS] + "..."
+        if isinstance(value, str) and len(value) > MAX_VALUE_CHARS:
+            most = _MAX_LIST_CHARS if key in _LISTS else MAX_VALUE_CHARS
+            line[key] = value[:most] + "..." * (len(value) > most)
         elif value is not None:
             line[key] = value
     text = json.dumps(line) if _as_json else _logfmt(line)

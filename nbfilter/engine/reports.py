@@ -35,7 +35,6 @@ class Outcome:
 
 async def _features_by_id(spam_filter: Filter, mail_id: str, model: str | None) -> Features:
     store, recent, settings = spam_filter.store, spam_filter.recent, spam_filter.settings()
-    await store.open()  # a receipt is checked against the present key
     lesson = by(model or OPERATOR, (await store.record(model or SITE, mail_id)).lessons)
     if lesson:
         return lesson.features
@@ -53,10 +52,10 @@ async def _report(
     spam_filter: Filter, subject: Mail | str, label: Label | None, user: str | None
 ) -> Outcome:
     store = spam_filter.store
+    await store.open()  # after an import, receipts and users' models go by another key
     model = spam_filter.model_of(user) if user else None
     if isinstance(subject, str):
         features = await _features_by_id(spam_filter, subject, model)
-        model = spam_filter.model_of(user) if user else None
         mail = Mail(subject, [], features.sizes)
     else:
         mail, features = subject, Features.of(subject, store.hash_key)
@@ -98,7 +97,7 @@ async def report(
         "label": label or "forget",
     }
     try:
-        outcome = await spam_filter.store.keyed(lambda: _report(spam_filter, subject, label, user))
+        outcome = await _report(spam_filter, subject, label, user)
     except (UnknownId, StoreUnavailable) as error:
         spam_filter.metrics.count("reports", "failed")
         log.event("report", "warning", **facts, result="failed", cause=str(error))

@@ -24,8 +24,7 @@ from nbfilter.errors import BadInput, NotMail
 
 _OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh9": bz2.open,
-    **{b"BZh%d" % level: bz2.open for level in range(1, 9)},
+    **{b"BZh%d" % level: bz2.open for level in range(1, 10)},
     b"\xfd7zXZ": lzma.open,
     b"\x28\xb5\x2f\xfd": zstandard.open,
 }

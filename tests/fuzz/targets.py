@@ -33,7 +33,8 @@ SEEDS = {
     ],
     "smtp": [
         b"\x07EHLO a\r\nXFORWARD ADDR=1 NAME=b\r\nMAIL FROM:<a@b> SIZE=1 AUTH=<> RET=FULL\r\n"
-        b'RCPT TO:<"c d"@e> NOTIFY=NEVER\r\nDATA\r\nSubject: x\r\n\r\n..a\n.\nb\r\n.\r\nRSET\r\nQUIT\r\n'
+        b'RCPT TO:<"c d"@e> NOTIFY=NEVER\r\nDATA\r\n'
+        b"Subject: x\r\n\r\n..a\n.\nb\r\n.\r\nRSET\r\nQUIT\r\n"
     ],
 }
 
