@@ -3,18 +3,19 @@ require ["vnd.dovecot.pipe", "copy", "imapsieve", "environment", "variables", "s
 
 if environment :matches "imap.mailbox" "*" {
   set "mailbox" "${1}";
+  set :lower "name" "${1}";
 }
 
 # Clients often make a trash folder of their own, which the server has not marked as one.
 if anyof (
   specialuse_exists "${mailbox}" "\\Trash",
   specialuse_exists "${mailbox}" "\\Junk",
-  string :contains "${mailbox}" [
+  string :contains "${name}" [
     "junk", "spam", "trash", "deleted", "papierkorb", "gelöscht", "corbeille", "supprimés",
     "papelera", "eliminad", "cestino", "eliminat", "lixeira", "excluíd", "prullenbak",
     "verwijderde", "papperskorg", "Корзина", "Удаленные", "ゴミ箱", "削除済み", "已删除"
   ],
-  string :matches "${mailbox}" ["bin", "*/bin", "*.bin", "* bin", "kosz"]
+  string :matches "${name}" ["bin", "*/bin", "*.bin", "* bin", "kosz"]
 ) {
   stop;
 }

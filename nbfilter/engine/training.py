@@ -16,7 +16,7 @@ from nbfilter.sources.files import Item
 from nbfilter.store.keys import SITE
 from nbfilter.store.model import Store
 
-_ONE_SIDED_LESSONS = 50
+_ONE_SIDED_RATIO = 5
 
 
 @dataclass(slots=True)
@@ -42,7 +42,7 @@ class Tally:
 
 
 async def _ends_one_sidedness(store: Store, items: Sequence[Item]) -> bool:
-    """Whether the model knows one label only, and `items` bring the other.
+    """Whether the model knows mostly one label, and `items` at least double the other.
 
     A model that has seen only spam is sure of everything, so its lessons got almost no weight.
     They must be weighed again once there is ham to hold them against.
@@ -50,7 +50,8 @@ async def _ends_one_sidedness(store: Store, items: Sequence[Item]) -> bool:
     size = await store.size(SITE)
     few, many = sorted([(size.spam, "spam"), (size.ham, "ham")])
     brought = sum(item.label == few[1] for item in items)
-    return few[0] < MIN_LESSONS <= brought and many[0] >= _ONE_SIDED_LESSONS
+    rare = max(few[0], MIN_LESSONS)
+    return many[0] >= _ONE_SIDED_RATIO * rare and brought >= rare
 
 
 async def _reweigh(store: Store, mail_ids: Sequence[str]) -> None:

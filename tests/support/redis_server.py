@@ -1,5 +1,6 @@
 """Real redis-server processes: alone, under Sentinel, or as a Cluster."""
 
+import re
 import signal
 import subprocess
 import tempfile
@@ -10,7 +11,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from tests.support.basics import free_port, until
+from tests.support.basics import ROOT, free_port, until
 
 
 class RedisServer:
@@ -54,6 +55,13 @@ class RedisServer:
         self._folder.cleanup()
 
 
+def acl_user(password):
+    """The user that the manual describes, with the commands that it adds for Cluster."""
+    manual = (ROOT / "docs/scaling.md").read_text()
+    user = re.search(r"(?m)^user nbfilter .*", manual)[0].replace("PASSWORD", password)
+    return user, re.search(r"For Cluster, add `(.*?)`", manual)[1]
+
+
 class SentinelGroup:
     """A primary, a replica and a Sentinel, all with passwords."""
 
@@ -90,6 +98,7 @@ class Cluster:
     def __init__(self):
         self.servers = [
             RedisServer(
+                " ".join(acl_user("data-secret")),
                 "cluster-enabled yes",
                 f"cluster-port {free_port()}",
                 "cluster-node-timeout 2000",
@@ -117,7 +126,7 @@ class Cluster:
         until(lambda: all(self._view(server).count(b"slave") == 3 for server in self.servers))
         shard = first.client.execute_command("CLUSTER", "KEYSLOT", "{site}") // 5462
         self.primary, self.replica = self.primaries[shard], replicas[shard]
-        self.url = f"redis+cluster://{','.join(nodes)}"
+        self.url = f"redis+cluster://nbfilter:data-secret@{','.join(nodes)}"
 
     @staticmethod
     def _view(server):

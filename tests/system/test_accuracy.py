@@ -54,7 +54,7 @@ def test_training_one_label_after_the_other_gives_a_good_model(redis, tmp_path, 
     is_spam = np.array([label == "spam" for label, _ in mixed[5000:5600]])
     assert one_minus_roca(scores[is_spam], scores[~is_spam]) < 0.5
     assert np.mean(scores[is_spam] > 2.2) > 0.7
-    assert np.mean(scores[~is_spam] > 2.2) < 0.02
+    assert np.mean(scores[~is_spam] > 2.2) < (0.05 if ham == 100 else 0.01)  # 100 show few kinds
 
 
 async def test_reports_work_at_once_and_one_user_cannot_spoil_the_site(filter_with):

@@ -1,15 +1,14 @@
 """The short form of benchmarks/faults.py, and a failover under load."""
 
-import re
 import subprocess
 
 import pytest
 
 from tests.support import mail
-from tests.support.basics import ROOT, free_port, until
+from tests.support.basics import free_port, until
 from tests.support.daemon import COMMAND
 from tests.support.faults import Load, break_everything, seconds_until_scoring
-from tests.support.redis_server import Cluster, RedisServer, SentinelGroup
+from tests.support.redis_server import Cluster, RedisServer, SentinelGroup, acl_user
 
 
 def test_no_mail_and_no_lesson_is_lost_whatever_breaks(start, keep, redis, sink):
@@ -67,9 +66,8 @@ def test_tls_and_an_acl_user_as_in_the_manual(start, keep, authority, tmp_path):
     pem, ca, port = tmp_path / "tls.pem", tmp_path / "ca.pem", free_port()
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
     authority.cert_pem.write_to_path(ca)
-    acl = re.search(r"(?m)^user nbfilter .*", (ROOT / "docs/scaling.md").read_text())[0]
     tls = f"tls-port {port}", f"tls-cert-file {pem}", f"tls-key-file {pem}", "tls-auth-clients no"
-    keep(RedisServer(*tls, acl.replace("PASSWORD", "p@ss")))
+    keep(RedisServer(*tls, acl_user("p@ss")[0]))
     url = f"rediss://nbfilter:p%40ss@127.0.0.1:{port}"
     daemon = start(redis=f"{url}?ssl_ca_certs={ca}").teach_samples()
     daemon.send(mail.NEW_SPAM)
