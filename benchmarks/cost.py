@@ -37,15 +37,15 @@ def cases(messages):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-peers", action="store_true")
-    parser.add_argument("--cases", type=int, default=12, help="run only the first so many")
+    parser.add_argument("--only", default="", help="run the cases whose name holds this")
     parser.add_argument("--rounds", type=int, default=3, help="the median is shown")
     arguments = parser.parse_args()
     with ExitStack() as stack:
         targets = start_targets(stack, not arguments.no_peers)
         print("case | filter | CPU ms | x bare | messages/s | p50 ms | p99 ms | memory MB")
-        for name, messages, clients, reuse in itertools.islice(
-            cases(load.real_mail()), arguments.cases
-        ):
+        for name, messages, clients, reuse in cases(load.real_mail()):
+            if arguments.only not in name:
+                continue
             able = [t for t in targets if t.protocol is load.Smtp or not reuse]
             able = [t for t in able if t.name != "spamd" or clients <= 10]  # it has two children
             rounds = {target.name: [] for target in able}

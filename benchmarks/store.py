@@ -83,12 +83,34 @@ def soak():
 
 def workers():
     for count in (1, 2):
-        with load.bare("sink") as sink, load.nbfilter(sink.port, workers=count) as (daemon, target):
-            (redis,), messages = daemon.children("redis"), load.real_mail()
-            before = sum(redis.cpu_times()[:2])
-            a_second = load.measure(target, messages, clients=20, reuse=True).a_second
-            redis_ms = 1000 * (sum(redis.cpu_times()[:2]) - before) / len(messages)
-            print(f"{count} workers: {a_second:.0f} messages/s; Redis's share {redis_ms:.2f} ms")
+        with load.bare("sink") as sink, load.nbfilter(sink.port, workers=count) as (_, target):
+            a_second = load.measure(target, load.real_mail(), clients=20, reuse=True).a_second
+            print(f"{count} workers: {a_second:.0f} messages/s")
+
+
+def redis_share():
+    """Redis's own CPU. A busy site's model changes often, which empties the workers' caches."""
+    messages = load.real_mail()[:2000]
+
+    def changing(every):
+        for number, raw in enumerate(messages):
+            if number % every == 0:
+                redis.client.hset(keys.of_model(keys.SITE).meta, "version", number)
+            yield raw
+
+    with (
+        load.bare("sink") as sink,
+        closing(RedisServer("appendonly yes")) as redis,
+        load.nbfilter(sink.port, redis=redis.url) as (daemon, target),
+    ):
+        target = target._replace(pids=[redis.process.pid])
+        for every in (len(messages), 10):
+            cost = load.measure(target, changing(every), clients=10, reuse=True).cpu_ms
+            print(f"a change every {every} messages: {cost:.2f} ms a message")
+        before = target.cpu_seconds()
+        for number, raw in enumerate(messages[:200]):
+            daemon.report("spam", raw, user=f"{number}@example.org")
+        print(f"a user's report: {(target.cpu_seconds() - before) * 1000 / 200:.1f} ms")
 
 
 async def _online_within(store, budget):
@@ -116,7 +138,7 @@ def pruning():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, growth, soak, workers, pruning)}
+    parts = {part.__name__: part for part in (speed, growth, soak, workers, redis_share, pruning)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

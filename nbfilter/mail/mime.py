@@ -30,6 +30,9 @@ _MAX_PARAMETERS = 16
 _MAX_PART_HEADER_CHARS = 1000
 _SCAN_BYTES = 1 << 20
 _MAX_WRAPPER_LINES = 1_000_000
+_SMALL_BYTES = 16 * 1024
+_PART_HEAD = re.compile(rb"--.*+\n(?:[^\r\n].*+\n)++\r?\n(?=[A-Za-z0-9+/]{60})")
+_FILE_TYPE = re.compile(rb"\ncontent-type:\s*(?:application|image|audio|video)/")
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+")
 _CONTENT_FIELDS = ("content-type", "content-transfer-encoding", "content-disposition")
 
@@ -201,14 +204,28 @@ def _delimiter_lines(raw: bytes, start: int) -> list[int]:
     return offsets
 
 
+def _stretches(raw: bytes, start: int) -> list[tuple[int, int]]:
+    """From each delimiter to the next, less the content of files: it gives no features."""
+    if len(raw) - start < _SMALL_BYTES:
+        return [(start, len(raw))]
+    offsets, stretches = _delimiter_lines(raw, start), []
+    for begin, end in zip(offsets, [*offsets[1:], len(raw)], strict=True):
+        head = _PART_HEAD.match(raw, begin, min(end, begin + _SMALL_BYTES))
+        fields = head[0].lower() if head else b""
+        is_file = fields.count(b"content-type") == 1 and _FILE_TYPE.search(fields)
+        stretches.append((begin, begin + len(fields) if is_file and b"eml" not in fields else end))
+    return stretches
+
+
 def _abridge(raw: bytes, start: int, found: Structure) -> bytes:
     """The body with LF endings. If it is too big, the start of each of its parts."""
-    body = lf_endings(raw[start:]) if len(raw) - start <= MAX_BYTES else None
+    stretches, body = _stretches(raw, start), None
+    if sum(end - begin for begin, end in stretches) <= MAX_BYTES:
+        body = lf_endings(b"".join([raw[begin:end] for begin, end in stretches]))
     if body is None or body.count(b"\n") > found.lines_left:
-        offsets = _delimiter_lines(raw, start)
-        size, lines = MAX_BYTES // len(offsets), max(found.lines_left, 0) // len(offsets)
+        size, lines = MAX_BYTES // len(stretches), max(found.lines_left, 0) // len(stretches)
         kept = []
-        for begin, end in zip(offsets, [*offsets[1:], len(raw)], strict=True):
+        for begin, end in stretches:
             stretch = lf_endings(raw[begin : min(end, begin + size)])
             if stretch.count(b"\n") > lines:
                 stretch = _without_blank_runs(stretch)
