@@ -136,8 +136,9 @@ def test_roots_commands_reach_the_model_of_a_daemon_that_is_not_root(keep, sink)
             "--clear-groups",
         ]
         launcher += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-        daemon = keep(Daemon(folder, launcher, next_hop=sink.url)).start()
-        daemon.run("train", "--spam", mail.SAMPLES / "spam.mbox")
+        daemon = keep(Daemon(folder, launcher, next_hop=sink.url))
+        shutil.chown(daemon.config, "nobody")
+        daemon.start().run("train", "--spam", mail.SAMPLES / "spam.mbox")
         assert daemon.stats()["messages"] == {"spam": 12, "ham": 0}
         daemon.stop()
         daemon.run("train", "--ham", mail.SAMPLES / "ham.mbox")
