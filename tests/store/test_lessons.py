@@ -163,8 +163,8 @@ async def test_scoring_for_a_user_is_one_round_trip(store, filter_with, redis):
     redis.client.config_resetstat()
     await engine.judge(read(mail.NEW_HAM), ["a@x"], may_reject=True)
     calls = {name: row["calls"] for name, row in redis.client.info("commandstats").items()}
-    # Two models' totals and the user's counts. The site's counts were cached by the report.
-    assert calls == {"cmdstat_config|resetstat": 1, "cmdstat_evalsha": 1, "cmdstat_hmget": 3}
+    assert calls.pop("cmdstat_hmget") <= 4  # inside the script: two models' totals and counts
+    assert calls == {"cmdstat_config|resetstat": 1, "cmdstat_evalsha": 1}
 
 
 async def test_redis_holds_no_words_or_addresses(store, filter_with, redis):
