@@ -164,7 +164,7 @@ def _findings(sources: Sources) -> Iterator[Finding]:
 @click.command()
 @with_settings(*SERVE_FLAGS)
 def doctor(sources: Sources) -> None:
-    """Check the settings, Redis, the next hop, the tokens and the model.
+    """Check settings, Redis, next hop, tokens and model.
 
     Exits with 0 if all is well, 1 for warnings and 2 for failures.
     """

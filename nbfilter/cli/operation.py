@@ -54,7 +54,7 @@ def stats(sources: Sources, as_json: bool) -> None:
 @click.argument("file", type=FILE)
 @with_settings()
 def export(sources: Sources, file: Path) -> None:
-    """Write the site's and the users' models to FILE (- for standard output).
+    """Write all models to FILE (- for standard output).
 
     Mail flows meanwhile. The operator's reports wait for it.
     """

@@ -2,10 +2,12 @@
 
 import time
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jinja2
 from aiohttp import web
+
+if TYPE_CHECKING:
+    import jinja2
 
 FORM_KEY = web.RequestKey("form_key", str)
 """Set on a request that is logged in: what its forms must send back."""
@@ -17,7 +19,9 @@ def _clock(seconds: float, form: str = "%b %d %H:%M") -> str:
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def _templates() -> "jinja2.Environment":
+    import jinja2  # noqa: PLC0415 (some MB that a worker needs only if the console is used)
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
