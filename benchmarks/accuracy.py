@@ -1,7 +1,6 @@
 """nbfilter beside bogofilter, CRM114 and Rspamd's Bayes, and then nbfilter's other trials."""
 
 import argparse
-import asyncio
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -18,9 +17,8 @@ from nbfilter.evaluation.plot import draw_roc
 from nbfilter.evaluation.summary import scores_by_label
 from nbfilter.metrics import Metrics
 from nbfilter.settings.schema import Settings
-from nbfilter.store.client import Client
-from nbfilter.store.model import Store
 from tests.support import mail, trials
+from tests.support.audit import inspect
 from tests.support.redis_server import RedisServer
 
 RUNS = [("spamassassin", mode) for mode in ("all", "noisy", "errors")] + [("enron", "all")]
@@ -86,9 +84,7 @@ def other_trials():
         )
 
 
-async def users(url):
-    store = Store(Client(url))
-    await store.open()
+async def users(store):
     engine = Filter(store, lambda: trials.DEFAULTS, Metrics())
     piles = await trials.sorted_by_the_site(engine)
     for pile, label in ("ham", "spam"), ("spam", "ham"):
@@ -98,7 +94,6 @@ async def users(url):
     print("later issues that are spam after three were reported: {} of {}".format(*followed))
     for name, count in (await trials.hostile_user(engine, piles)).items():
         print(f"{name}: {count}")
-    await store.client.close()
 
 
 def main():
@@ -109,7 +104,7 @@ def main():
     compare(arguments.peers, arguments.plot)
     other_trials()
     with closing(RedisServer()) as redis, mock.patch("nbfilter.log.event"):
-        asyncio.run(users(redis.url))
+        inspect(redis.url, users)
 
 
 if __name__ == "__main__":
