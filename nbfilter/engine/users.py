@@ -68,6 +68,16 @@ def canonical(address: str, settings: Settings) -> str:
     return alias_chain(address, settings)[-1]
 
 
+def users_behind(address: str, settings: Settings) -> list[str]:
+    """The users whom mail to this address reaches. An alias can have several."""
+    return [canonical(address, settings)]
+
+
+def addresses_behind(address: str, settings: Settings) -> list[str]:
+    """The plain address, the aliases that its mail passes, and the users whom it reaches."""
+    return alias_chain(address, settings)
+
+
 def lone_user(recipients: Sequence[str], settings: Settings) -> str | None:
     """The user to whom all these addresses belong, if there is one."""
     users = {canonical(each, settings) for each in recipients}
