@@ -304,6 +304,12 @@ class Settings:
         parse=_aliases,
         example={"sales@example.org": "owner@example.org", "@example.net": "@example.org"},
     )
+    aliases_file: Path | None = _setting(
+        None,
+        "The text file of your mail server's aliases, in the format of Postfix's virtual. Changes "
+        "to it are noticed without a reload.",
+        example="/etc/postfix/virtual",
+    )
 
     trusted_networks: tuple[Network, ...] = _setting(
         ["127.0.0.0/8", "::1/128"],
