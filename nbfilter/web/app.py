@@ -9,6 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from nbfilter.admin.model import Stats, stats
+from nbfilter.admin.scope import Forbidden
 from nbfilter.doors.http import DOOR, SERVICES, Refusal, WebDoor, connection_of
 from nbfilter.doors.memory import NoRoom
 from nbfilter.engine.learning.reports import UnknownId
@@ -77,6 +78,8 @@ def _status_and_cause(request: web.Request, error: Exception) -> tuple[int, str]
         return error.status, str(error)
     if isinstance(error, web.HTTPException):
         return error.status, error.reason.lower()
+    if isinstance(error, Forbidden):
+        return 403, str(error)
     if isinstance(error, BadInput | NotMail | UnknownId):
         return 404 if isinstance(error, UnknownId) else 400, str(error)
     if isinstance(error, NoRoom):

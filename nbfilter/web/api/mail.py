@@ -6,6 +6,7 @@ import msgspec
 from aiohttp import web
 
 from nbfilter.admin.model import stats
+from nbfilter.admin.scope import WHOLE_SITE
 from nbfilter.admin.search import MAX_PAGE_SIZE
 from nbfilter.admin.shadow import DISAGREEMENTS_LISTED, compare
 from nbfilter.classifier.lessons.lesson import Label
@@ -15,7 +16,6 @@ from nbfilter.doors.http import (
     DOOR,
     SERVICES,
     Refusal,
-    admit,
     body_of,
     client_of,
     kind_of_token,
@@ -31,6 +31,7 @@ from nbfilter.mail.parse.mime import attached_messages
 from nbfilter.mail.reading import Mail, check_is_mail
 from nbfilter.settings.endpoints import ip_address
 from nbfilter.verifying.client import Client
+from nbfilter.web.access import let_in
 from nbfilter.web.parameters import number, only, user_name
 
 MAX_ATTACHED = 100
@@ -51,7 +52,7 @@ def authorise(request: web.Request) -> None:
         note_reporter(request, is_admitted=bool(kind))
     if not kind:
         raise Refusal(401, "send a valid token as: Authorization: Bearer TOKEN")
-    admit(request)
+    let_in(request, WHOLE_SITE)
 
 
 def _user(request: web.Request, *others: str) -> str | None:

@@ -18,8 +18,10 @@ from aiohttp import web
 
 from nbfilter import log
 from nbfilter.admin.doctor.checks import require_redis
-from nbfilter.doors.http import CONFIGURATION, SERVICES, Refusal, admit, same_secret
+from nbfilter.admin.scope import WHOLE_SITE
+from nbfilter.doors.http import CONFIGURATION, SERVICES, Refusal, same_secret
 from nbfilter.errors import StoreUnavailable
+from nbfilter.web.access import let_in
 from nbfilter.web.console.forms import MAX_FORM_BYTES, Form, read_form
 from nbfilter.web.console.pages import FORM_KEY, page, redirect
 
@@ -93,7 +95,7 @@ def logged_in(
             if request.method == "POST":
                 return redirect(login, "Your login had ended, so nothing was changed.")
             return redirect(login)
-        admit(request)
+        let_in(request, WHOLE_SITE)
         if request.method != "POST":
             return await handler(request, Form.of_text(request.query))
         limit = request.app[CONFIGURATION].settings.max_message_bytes
