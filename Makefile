@@ -4,7 +4,7 @@ export VENV ?= .venv
 # Nor should each compile the package anew.
 PYTEST = OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(VENV)/bin/pytest --numprocesses 3 --dist worksteal
 
-.PHONY: run test trials lint lock
+.PHONY: run test trials lint deb lock
 
 run: $(VENV)/installed
 	exec $(VENV)/bin/nbfilter serve
@@ -21,9 +21,18 @@ lint: $(VENV)/installed-dev
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
 
-# Needs uv.
-lock:
-	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+# It works on a copy, because dpkg-buildpackage writes into the source and beside it.
+deb:
+	scripts/install-packages build-essential ca-certificates debhelper python3-venv
+	rm -rf build/deb dist/nbfilter_*.deb
+	mkdir -p build/deb/nbfilter dist
+	cp -r LICENSE README.md config debian docs nbfilter pyproject.toml requirements-dev.txt systemd \
+		build/deb/nbfilter
+	cd build/deb/nbfilter && dpkg-buildpackage --build=binary --no-sign
+	mv build/deb/nbfilter_*.deb dist
+
+lock: $(VENV)/installed-dev
+	$(VENV)/bin/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		pyproject.toml --group dev --output-file requirements-dev.txt
 
 $(VENV)/installed: pyproject.toml requirements-dev.txt
