@@ -31,7 +31,12 @@ COUNTERS: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "actions": (
         "Messages by what became of them.",
         "action",
-        ("relayed", "tagged", "rejected", "deferred", "refused", "aborted", "classified"),
+        ("relayed", "tagged", "rejected", "deferred", "refused", "aborted", "classified", "held"),
+    ),
+    "outgoing": (
+        "Messages of users who logged in, by verdict.",
+        "verdict",
+        ("ham", "unsure", "spam", "untrained", "unscored"),
     ),
     "reports": (
         "Reports by result.",
@@ -68,6 +73,7 @@ GAUGES = {
     "model_features": "Features in the site model.",
     "model_bytes": "Estimated size of the site model.",
     "model_users": "Users with a personal model.",
+    "braked_logins": "Logins that are braked until the operator releases them.",
     "unscored_waiting": "Unscored messages that Redis has yet to be told of.",
 }
 

@@ -221,6 +221,19 @@ class Settings:
         "days. 0 turns this off.",
     )
 
+    brake: Literal["off", "defer", "hold"] = _setting(
+        "off",
+        "Score the mail of users who logged in, and stop a login that passes a limit until you "
+        "release it: off, defer or hold. Only the milter can hold mail, and other doors defer it.",
+        section="Outgoing mail",
+    )
+    brake_spams: Count = _setting(
+        50,
+        "How many spams a login may send in an hour. A spam counts once for each recipient, up to "
+        "10, and a fifth as much if its probability is under 0.99.",
+    )
+    brake_recipients: Count = _setting(500, "How many recipients a login may write to in an hour.")
+
     data_dir: Path = _setting(
         _home_data_dir,
         "The data folder, which holds the generated tokens and the private Redis. "
@@ -256,6 +269,11 @@ class Settings:
     )
     history_days: Annotated[float, Meta(gt=0, le=365)] = _setting(
         7, "How long history is kept, and how long a message can be reported by its id."
+    )
+    retract_after_reports: Annotated[int, Meta(ge=0, le=1000)] = _setting(
+        0,
+        "Move a wave's unread copies to Junk once the operator, or this many users, have reported "
+        "it. This needs the unit nbfilter-retract. 0 turns it off.",
     )
 
     http: Endpoint = _setting(

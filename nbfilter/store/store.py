@@ -28,8 +28,10 @@ from nbfilter.store.recent.workers import Workers
 from nbfilter.store.redis import keys, scripts
 from nbfilter.store.redis.client import Client
 from nbfilter.store.redis.opening import Opened, open_model
+from nbfilter.store.users.brakes import Brakes
 from nbfilter.store.users.correspondents import Correspondents
 from nbfilter.store.users.ledgers import Ledgers
+from nbfilter.store.users.moves import Moves
 from nbfilter.store.users.rules import Answer, Question, Rules
 from nbfilter.store.users.votes import Votes
 
@@ -49,8 +51,8 @@ class Store:
         self.client, self._migrates = client, migrates
         self.format, self.hash_key, self.seal = FORMAT, b"", b""
         self._reader = CountReader(client)
-        self.workers = Workers(client)
-        self.votes, self.ledgers = Votes(client), Ledgers(client)
+        self.workers, self.brakes = Workers(client), Brakes(client)
+        self.votes, self.ledgers, self.moves = Votes(client), Ledgers(client), Moves(client)
         self.rules, self.correspondents = Rules(client), Correspondents(client)
         self.history, self.marks, self.sessions = History(client), Marks(client), Sessions(client)
 

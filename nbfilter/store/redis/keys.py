@@ -30,6 +30,10 @@ WORKERS = f"{_PREFIX}{{recent}}:workers"
 FLUSH_REQUESTS = f"{_PREFIX}{{recent}}:flush-requests"
 FLUSH_ANSWERS = f"{_PREFIX}{{recent}}:flush-answers"
 ADDRESSES = f"{_PREFIX}{{recent}}:addresses"
+RETRACTION_REQUESTS = f"{_PREFIX}{{recent}}:retraction-requests"
+RETRACTION_RESULTS = f"{_PREFIX}{{recent}}:retraction-results"
+RETRACTION_UNIT = f"{_PREFIX}{{recent}}:retraction-unit"
+BRAKES = f"{_PREFIX}{{brakes}}:braked"
 
 
 class ModelKeys(NamedTuple):
@@ -47,6 +51,18 @@ class ModelKeys(NamedTuple):
 @lru_cache(maxsize=1024)
 def of_model(name: str) -> ModelKeys:
     return ModelKeys(*[f"{_PREFIX}{{{name}}}:{part}" for part in ModelKeys._fields])
+
+
+class BrakeKeys(NamedTuple):
+    brakes: str
+    hour: str
+    held: str
+    past: str
+
+
+def of_login(name: str) -> BrakeKeys:
+    own = [f"{_PREFIX}{{brakes}}:{part}:{name}" for part in ("hour", "held", "past")]
+    return BrakeKeys(BRAKES, *own)
 
 
 def tallies(day: int) -> str:
@@ -71,6 +87,10 @@ def logged_out(session: str) -> str:
 
 def daily_lessons(user: str, day: int) -> str:
     return f"{_PREFIX}{{site}}:daily:{user}:{day}"
+
+
+def moves(user: str) -> str:
+    return f"{_PREFIX}{{site}}:moves:{user}"
 
 
 def correspondents(user: str) -> str:
