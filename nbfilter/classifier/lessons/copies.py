@@ -1,17 +1,31 @@
-"""Whether a copy that carries our id is the message that we saw, though something rewrote it.
+"""Whether two messages are one: a copy that was rewritten on its way, or a near copy in a wave.
 
 Mail systems tag subjects, change transfer encodings, wrap links and complete addresses. A sender
-who borrows an id gains nothing by passing this test: it takes a message that says the same.
+who borrows an id gains nothing by passing `is_rewritten`: it takes a message that says the same.
+
+A near copy has the same bait, and much the same words. So a phish that differs from a real message
+only in a link or a file is no near copy of it. benchmarks/waves.py measures the limits.
 """
 
+import msgspec
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
-from nbfilter.classifier.features import Features, Keys
+from nbfilter.classifier.features import Features, Keys, pack
 from nbfilter.mail.identity import CONTENT_DIGITS
 
 _KEPT_SHARE = 0.9
 _ADDED_WORDS = 5
-_READS_DOCUMENTS = 3
+_READS_DOCUMENTS = _HAS_BAIT = 3
+
+_HEAD_WORDS, _START_WORDS, _SKETCHED_WORDS = 8, 32, 256
+_SHARE_OF_START = 0.75
+"""It leaves room for a name of two words in the head, and for a new subject in the start."""
+LIKENESS = 0.5
+"""Of all their words, two messages must share as many as they differ in."""
+_FEWEST_WORDS = 12
+"""Strangers can write the same short note by chance."""
+_SHUFFLES = np.array([[xxh3_64_intdigest(bytes([n])) % 2**32 | 1] for n in range(48)], np.uint32)
 
 
 def _keys(features: Features, *groups: str) -> Keys:
@@ -39,3 +53,69 @@ def is_rewritten(copy_id: str, copy: Features, seen_id: str, seen: Features) -> 
         sender = _keys(seen, "sender")  # an address without a domain gives none, and is completed
         return bool(np.isin(sender, _keys(copy, "sender")).all())
     return copy_id[CONTENT_DIGITS:] == seen_id[CONTENT_DIGITS:] and _says_the_same(copy, seen)
+
+
+class Sketch(msgspec.Struct, frozen=True, array_like=True):
+    """Enough of a message to know its near copies by. All of it goes by the site's hash key."""
+
+    bait: bytes
+    """Empty if it has neither link nor file."""
+    sender: bytes
+    has_own_links: bool
+    start: bytes
+    """Two bytes for each of the first words, which begin with the subject."""
+    words: bytes
+    """A byte of each MinHash. Two messages agree in about the share of words that they share."""
+
+
+def sketch_of(features: Features) -> Sketch | None:
+    if features.version < _HAS_BAIT:
+        return None
+    spans, keys = features.spans, features.keys
+    words = np.concatenate([keys[spans.opening_words], keys[spans.later_words]])
+    words = words[:_SKETCHED_WORDS].astype(np.uint32)
+    return Sketch(
+        pack(keys[spans.bait]),
+        pack(keys[spans.sender]),
+        bool(features.group_sizes.own_links),
+        words[:_START_WORDS].astype("<u2").tobytes(),
+        (_SHUFFLES * words).min(axis=1, initial=2**32 - 1).astype(np.uint8).tobytes(),
+    )
+
+
+def _first_words(sketch: Sketch, count: int) -> memoryview:
+    return memoryview(sketch.start).cast("H")[:count]
+
+
+def _start_alike(one: Sketch, other: Sketch, count: int) -> bool:
+    ours, theirs = _first_words(one, count), _first_words(other, count)
+    return len(set(ours).intersection(theirs)) >= _SHARE_OF_START * max(len(ours), len(theirs), 1)
+
+
+def _shared_words(one: Sketch, other: Sketch) -> float:
+    return sum(a == b for a, b in zip(one.words, other.words, strict=True)) / len(one.words)
+
+
+def is_alike(
+    one: Sketch, other: Sketch, *, is_strict: bool = False, likeness: float = LIKENESS
+) -> bool:
+    """Whether they have the same bait, and agree in two of: the head, the start and all words.
+
+    A new subject or filler spoils one of those. A shared footer can give two, so all three must
+    agree where no bait vouches for them, in short mail, and if the caller `is_strict`.
+    """
+    if one.bait != other.bait:
+        return False
+    is_short = len(_first_words(one, _FEWEST_WORDS)) < _FEWEST_WORDS
+    if is_short and not one.bait and one.sender != other.sender:
+        return False
+    starts = (_start_alike(one, other, count) for count in (_HEAD_WORDS, _START_WORDS))
+    if is_strict or is_short or not one.bait:
+        return all(starts) and _shared_words(one, other) >= likeness
+    head, start = starts
+    return (head and start) or ((head or start) and _shared_words(one, other) >= likeness)
+
+
+def is_near_copy(reported: Sketch, other: Sketch) -> bool:
+    """A message that links to its own sender is the original of one that only has its links."""
+    return is_alike(reported, other) and (reported.has_own_links or not other.has_own_links)

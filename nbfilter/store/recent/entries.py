@@ -9,6 +9,7 @@ import msgspec
 import regex
 import zstandard
 
+from nbfilter.classifier.lessons.copies import Sketch
 from nbfilter.classifier.scoring.verdict import Evidence, Part
 from nbfilter.mail.sender.authentication import Authentication
 from nbfilter.rules.rule import EVIDENCE_PREFIX, NOT_APPLIED, Rule, rules_as_evidence
@@ -82,6 +83,9 @@ class Entry(msgspec.Struct, array_like=True):
     """The rule that decided, if one did."""
     unapplied_rule: Rule | None = None
     """An allow rule that would have held, had the sender been verified."""
+    login: str = ""
+    """Set for outgoing mail: who had logged in to send it. It is no delivered copy."""
+    sketch: Sketch | None = None
 
 
 class Copy(NamedTuple):
@@ -145,6 +149,7 @@ def index_line(entry: Entry) -> bytes:
     addresses = [entry.from_address, *entry.co_authors, entry.sender, *entry.recipients]
     texts = [*addresses, *map(as_shown, addresses), entry.from_name, entry.subject]
     texts += [entry.message_id.strip("<>"), entry.queue_id, *_ID_IN_REPLY.findall(entry.reply)]
+    texts += ["outgoing", entry.login, as_shown(entry.login)] if entry.login else []
     text = searchable(" ".join(dict.fromkeys(filter(None, texts))))
     verdict = "" if entry.reason == "next_hop" else tag(entry.verdict)  # there was nothing to score
     return f"{entry.id}{verdict}{tag(entry.action)}{text}".encode() + _LINE_END
