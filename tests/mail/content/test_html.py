@@ -106,6 +106,8 @@ SHOWN = [
     styled("opacity:.9"),
     styled("font-size:2vw"),
     styled("color:#777"),
+    styled("font-size:9px;color:#666"),
+    styled("font-size:10px;color:#ccc"),
     styled("color:white;background:#c00"),
     styled("max-height:0"),
     styled("display:nothing"),
@@ -174,6 +176,8 @@ SHOWN = [
 UNCLEAR = [
     "<div style='font-size:10%'><div style='font-size:50%'>WORD</div></div>",
     styled("font-size:.05em"),  # Chromium makes relative sizes at least 6 pixels
+    styled("font-size:5px"),  # these two can be made out, but the eye passes over them
+    styled("font-size:9px;color:#bbb"),
     sheet(".a{display:none}@media(max-width:600px){.a{display:block}}"),
     sheet("@media(max-width:600px){.a{display:none}}"),
     sheet("@media(prefers-color-scheme:dark){.a{display:none}}"),

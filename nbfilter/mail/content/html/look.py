@@ -13,6 +13,9 @@ from nbfilter.mail.content.html.values import BLACK, WHITE, Colour, Length
 _SMALLEST_FONT_PIXELS = 4
 _LEAST_CONTRAST = 0.1
 """Of the full range, in the colour channel that differs most: #e6e6e6 on white is too little."""
+_SMALLEST_READ_PIXELS, _SMALL_PRINT_PIXELS = 7, 10
+_LEAST_CONTRAST_OF_SMALL_PRINT = 0.45
+"""The eye passes over print that is tiny, or both small and paler than #888 on white."""
 _FURTHEST_BEFORE_PAGE = -values.SCREEN_WIDTH / 2
 _FURTHEST_RIGHT, _FURTHEST_DOWN = 2 * values.SCREEN_WIDTH, 6 * values.SCREEN_HEIGHT
 _NO_LENGTH = Length()
@@ -85,8 +88,12 @@ class Look:
         effects, background = self.effects, self.background
         if background is None or not effects.visible or not self.takes_room():
             return False
+        if effects.is_flattened or self.font_pixels < _SMALLEST_READ_PIXELS:
+            return False
         contrast = (effects.fill or self.colour).over(background).distance(background)
-        return contrast * effects.opacity >= _LEAST_CONTRAST and not effects.is_flattened
+        is_small = self.font_pixels < _SMALL_PRINT_PIXELS
+        least = _LEAST_CONTRAST_OF_SMALL_PRINT if is_small else _LEAST_CONTRAST
+        return contrast * effects.opacity >= least
 
     def is_legible_in_the_dark(self, in_the_light: "Look") -> bool:
         """In dark mode, mail programs repaint what a page has not painted for it."""
