@@ -4,6 +4,8 @@ export VENV ?= .venv
 # Nor should each compile the package anew.
 PYTEST = OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(VENV)/bin/pytest --numprocesses 3 --dist worksteal
 
+PACKAGED = LICENSE README.md config debian docs nbfilter pyproject.toml requirements-dev.txt systemd
+
 .PHONY: run test trials lint deb lock
 
 run: $(VENV)/installed
@@ -21,15 +23,17 @@ lint: $(VENV)/installed-dev
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
 
+deb: build/deb/built
+
 # It works on a copy, because dpkg-buildpackage writes into the source and beside it.
-deb:
+build/deb/built: $(shell find $(PACKAGED) -type f ! -name '*.pyc')
 	scripts/install-packages build-essential ca-certificates debhelper python3-venv
 	rm -rf build/deb dist/nbfilter_*.deb
 	mkdir -p build/deb/nbfilter dist
-	cp -r LICENSE README.md config debian docs nbfilter pyproject.toml requirements-dev.txt systemd \
-		build/deb/nbfilter
+	cp -r $(PACKAGED) build/deb/nbfilter
 	cd build/deb/nbfilter && dpkg-buildpackage --build=binary --no-sign
 	mv build/deb/nbfilter_*.deb dist
+	touch $@
 
 lock: $(VENV)/installed-dev
 	$(VENV)/bin/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -1,0 +1,121 @@
+"""A fresh Debian with its own Postfix, Dovecot and systemd, in a container that has no network.
+
+Its files are a throwaway layer over a root that scripts/make-debian-root installed.
+"""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from tests.support.basics import ROOT, until
+from tests.support.servers.mail_servers import needs
+
+RELEASES = ["bookworm", "trixie"]
+_SECONDS_A_COMMAND = 600
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
+
+# The mounts end with their namespace. Each container gets a control group of its own, or the
+# systemd of one would stop the services of another.
+_BOOT = """
+mount -t overlay overlay -o "lowerdir=$1,upperdir=upper,workdir=work" root
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+group=/sys/fs/cgroup$(sed -n 's/^0:://p' /proc/self/cgroup)/$2
+mkdir "$group"
+(echo 0 >"$group/cgroup.procs" &&
+    exec systemd-nspawn --quiet --boot --directory root --machine "$2" --hostname mx.example.org \\
+        --private-network --register no --keep-unit --console pipe --link-journal no) || true
+find "$group" -depth -type d -delete
+"""
+
+
+def _once(name, command):
+    """Run a command that does nothing the second time, though several test processes need it."""
+    with open(Path(tempfile.gettempdir(), f"nbfilter-test-{name}.lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def package():
+    """The result of `make deb`, which is built again if the source has changed."""
+    needs("make", "dpkg-buildpackage", "dh")
+    _once("package", ["make", "deb"])
+    (built,) = (ROOT / "dist").glob("nbfilter_*.deb")
+    return built
+
+
+class Debian:
+    def __init__(self, release):
+        needs("mmdebstrap", "systemd-nspawn", "nsenter", root=True)
+        _once(release, ["scripts/make-debian-root", release])
+        self._folder = Path(tempfile.mkdtemp(prefix="nbf-"))
+        for name in "upper", "work", "root":
+            (self._folder / name).mkdir()
+        installed, name = (ROOT / ".servers" / release).resolve(), self._folder.name
+        with (self._folder / "log").open("wb") as log:
+            self._process = subprocess.Popen(
+                [
+                    "unshare",
+                    "--mount",
+                    "sh",
+                    "-ec",
+                    _BOOT,
+                    "boot",
+                    installed,
+                    name.replace("_", "x"),
+                ],
+                cwd=self._folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={"PATH": _PATH},
+            )
+        self._init = until(self._systemd)
+        self.root = Path(f"/proc/{self._init.pid}/root")
+        """Its files. An absolute symbolic link in there leads out to ours."""
+        until((self.root / "run/systemd/private").exists)
+        self.shell("systemctl is-system-running --wait || systemctl --failed")
+
+    def _systemd(self):
+        assert self._process.poll() is None, (self._folder / "log").read_text()
+        below = psutil.Process(self._process.pid).children(recursive=True)
+        return next((each for each in below if _name_of(each) == "systemd"), None)
+
+    def shell(self, command, status=0, stdin=""):
+        """Run it as root, check its exit status, and return all that it printed."""
+        enter = ["nsenter", "--target", str(self._init.pid), "--all", "--root", "--wd"]
+        done = subprocess.run(
+            [*enter, "sh", "-ec", command],
+            input=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            env={"PATH": _PATH, "HOME": "/root", "LANG": "C.UTF-8"},
+            timeout=_SECONDS_A_COMMAND,
+        )
+        assert done.returncode == status, f"{command}\n{done.stdout}"
+        return done.stdout
+
+    def install(self, deb):
+        shutil.copy(deb, self.root / "srv")
+        return self.shell(f"apt-get install --yes --reinstall /srv/{os.path.basename(deb)}")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self._init.kill()
+        self._process.wait()
+        shutil.rmtree(self._folder)
+
+
+def _name_of(process):
+    try:
+        return process.name()
+    except psutil.NoSuchProcess:
+        return None
