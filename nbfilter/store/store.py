@@ -33,6 +33,7 @@ from nbfilter.store.users.correspondents import Correspondents
 from nbfilter.store.users.ledgers import Ledgers
 from nbfilter.store.users.moves import Moves
 from nbfilter.store.users.rules import Answer, Question, Rules
+from nbfilter.store.users.tokens import Tokens
 from nbfilter.store.users.votes import Votes
 
 T = TypeVar("T")
@@ -51,6 +52,7 @@ class Store:
         self.client, self._migrates = client, migrates
         self.format, self.hash_key, self.seal = FORMAT, b"", b""
         self._reader = CountReader(client)
+        self.tokens = Tokens(client)
         self.workers, self.brakes = Workers(client), Brakes(client)
         self.votes, self.ledgers, self.moves = Votes(client), Ledgers(client), Moves(client)
         self.rules, self.correspondents = Rules(client), Correspondents(client)

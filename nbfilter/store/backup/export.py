@@ -27,6 +27,7 @@ from nbfilter.store.backup.lines import (
     RecordLine,
     RulesLine,
     ThresholdsLine,
+    TokenLine,
     read_lines,
 )
 from nbfilter.store.backup.staging import HalfSwapped, NoRoom, Staging
@@ -36,7 +37,7 @@ from nbfilter.store.model.commits import new_version
 from nbfilter.store.model.records import EPOCH, Record, feature_version, version_tally
 from nbfilter.store.redis import keys
 from nbfilter.store.store import Store
-from nbfilter.store.users import rules
+from nbfilter.store.users import rules, tokens
 from nbfilter.store.users.votes import Pending
 
 _HOLD_SECONDS = 10
@@ -99,6 +100,8 @@ async def _lines(store: Store) -> AsyncIterator[Line]:
         yield LedgerLine(user, await store.ledgers.load(user))
     async for line in _rule_lines(store):
         yield line
+    for token in await store.tokens.all():
+        yield TokenLine(token)
     for user in await store.users():
         async for line in _held(store, user, _model_lines(store, user)):
             yield line
@@ -160,6 +163,9 @@ class _Stager:
         elif isinstance(line, ThresholdsLine):
             name, each = self._staging.models[SITE].thresholds, line.thresholds
             await self._staging.write("HSET", name, each.who, msgspec.msgpack.encode(each))
+        elif isinstance(line, TokenLine):
+            name, place = self._staging.models[SITE].tokens, tokens.place_of(line.token.who)
+            await self._staging.write("HSET", name, place, msgspec.msgpack.encode(line.token))
 
 
 async def _swap_in(store: Store, staging: Staging) -> None:
@@ -190,6 +196,9 @@ async def read_export(store: Store, file: IO[bytes]) -> None:
             if header.version == 1:  # it can say nothing about rules, so the live ones stay
                 async for line in _rule_lines(store):
                     await stager.add(line)
+            if header.version < 3:  # nor can these about tokens
+                for token in await store.tokens.all():
+                    await stager.add(TokenLine(token))
             await staging.check()
             for user in staging.models.keys() - {SITE}:
                 await store.votes.note_active(user)

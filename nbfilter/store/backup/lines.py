@@ -20,6 +20,7 @@ from nbfilter.store.model.cells import CELL_BYTES
 from nbfilter.store.redis.opening import HASH_KEY_BYTES
 from nbfilter.store.store import Note
 from nbfilter.store.users.ledgers import Ledger
+from nbfilter.store.users.tokens import StoredToken
 
 VERSION = FORMAT
 """An export holds all that the store does, so it has the version of the store."""
@@ -94,6 +95,10 @@ class ThresholdsLine(Line):
     thresholds: Thresholds
 
 
+class TokenLine(Line):
+    token: StoredToken
+
+
 class EndLine(Line):
     lines: int
 
@@ -106,6 +111,7 @@ _BODY = msgspec.json.Decoder(
     | LedgerLine
     | RulesLine
     | ThresholdsLine
+    | TokenLine
     | EndLine
 )
 

@@ -46,6 +46,7 @@ class ModelKeys(NamedTuple):
     ledgers: str
     rules: str
     thresholds: str
+    tokens: str
 
 
 @lru_cache(maxsize=1024)
