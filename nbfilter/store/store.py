@@ -24,6 +24,7 @@ from nbfilter.store.model.size import Size, measure
 from nbfilter.store.recent.batches import Recent
 from nbfilter.store.recent.history import History
 from nbfilter.store.recent.operator import Marks, Sessions
+from nbfilter.store.recent.waves import Retractions
 from nbfilter.store.recent.workers import Workers
 from nbfilter.store.redis import keys, scripts
 from nbfilter.store.redis.client import Client
@@ -56,6 +57,7 @@ class Store:
         self.workers, self.brakes = Workers(client), Brakes(client)
         self.votes, self.ledgers, self.moves = Votes(client), Ledgers(client), Moves(client)
         self.rules, self.correspondents = Rules(client), Correspondents(client)
+        self.tokens, self.retractions = Tokens(client), Retractions(client)
         self.history, self.marks, self.sessions = History(client), Marks(client), Sessions(client)
 
     @classmethod
