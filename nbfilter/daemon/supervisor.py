@@ -22,6 +22,7 @@ from nbfilter import log
 from nbfilter.daemon import systemd
 from nbfilter.daemon.listeners import Listeners
 from nbfilter.daemon.worker import GRACE_SECONDS, SIGNALS, WorkerSetup, work
+from nbfilter.engine.alias_file import alias_file
 from nbfilter.errors import SettingsError, StoreIncompatible, StoreUnavailable
 from nbfilter.mail.reading import load_tables
 from nbfilter.metrics import Metrics
@@ -199,6 +200,7 @@ class _Supervisor:
     def _reload(self) -> None:
         systemd.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
         try:
+            alias_file(self._setup.sources.load())
             needs_restart = self._setup.configuration.reload(self._setup.sources)
         except SettingsError as error:
             log.event("reload_failed", "error", cause=str(error))
@@ -288,6 +290,7 @@ def serve(sources: SettingSources) -> None:
     _start_log(settings, metrics)
     _allow_open_files(settings)
     load_tables()  # once, for all workers to share
+    alias_file(settings)
     with ExitStack() as cleanup:
         cleanup.callback(log.flush)
         listeners = Listeners.open(settings)

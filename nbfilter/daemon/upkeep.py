@@ -1,4 +1,4 @@
-"""A worker's background duties: write batches, watch Redis, finish pending lessons, prune.
+"""A worker's background duties: write batches, watch Redis and aliases, finish lessons, prune.
 
 A duty that fails is tried again at its next round, and never ends the worker.
 """
@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from nbfilter import log
+from nbfilter.engine.alias_file import alias_file
 from nbfilter.engine.learning.revising import PATIENCE_SECONDS
 from nbfilter.engine.learning.votes import settle_pending
 from nbfilter.engine.services import Services
@@ -25,6 +26,7 @@ _REMNANT_SHARE = 0.1
 """A model counts as lost below this share of its size: it may have learned a little since."""
 
 _PROBE_SECONDS = 1
+_ALIASES_SECONDS = 0.5
 _SETTLE_SECONDS = 3
 _PRUNE_SECONDS = 10
 _CLOCK_SKEW_SECONDS = 60
@@ -70,6 +72,7 @@ class Upkeep:
         self._settled_until = 0.0
         self._model_watch = ModelWatch(self._store)
         self._write_outage = log.Outage("redis_writes")
+        self._aliases_outage = log.Outage("aliases_file")
 
     async def flush(self) -> None:
         with suppress(Full):  # then only counts are left waiting, which nobody asks for
@@ -100,6 +103,17 @@ class Upkeep:
                 self._write_outage.failed(error)
         else:
             self._write_outage.worked()
+
+    async def _watch_aliases(self) -> None:
+        file = alias_file(self._services.settings())
+        if file and await asyncio.to_thread(file.look):
+            skipped = len(file.map.skipped) or None
+            log.event("aliases_read", entries=len(file.map.entries), lines_passed_over=skipped)
+        if file and file.trouble:
+            self._services.metrics.count("errors", "aliases_file")
+            self._aliases_outage.failed(file.trouble)
+        else:
+            self._aliases_outage.worked()
 
     async def _watch_model(self) -> None:
         if await self._model_watch.look():
@@ -139,6 +153,7 @@ class Upkeep:
             self._every(FLUSH_SECONDS, lambda: self._store.workers.answer(self.flush)),
             self._every(_PROBE_SECONDS, self._probe),
             self._every(_PROBE_SECONDS, self._probe_writes),
+            self._every(_ALIASES_SECONDS, self._watch_aliases),
         ]
         if leader:
             duties += [

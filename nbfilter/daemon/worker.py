@@ -17,6 +17,7 @@ from dataclasses import dataclass
 
 from nbfilter.daemon.listeners import DOORS, Acceptor, Listeners
 from nbfilter.daemon.upkeep import Upkeep
+from nbfilter.engine.alias_file import alias_file
 from nbfilter.engine.gate.check import Gate
 from nbfilter.engine.services import Services
 from nbfilter.errors import SettingsError
@@ -71,6 +72,7 @@ class WorkerSetup:
 
 def _reload(setup: WorkerSetup) -> None:
     with suppress(SettingsError):  # the supervisor has checked the same files, and reports on them
+        alias_file(setup.sources.load())
         setup.configuration.reload(setup.sources)
 
 

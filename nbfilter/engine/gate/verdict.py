@@ -1,20 +1,19 @@
 """A message's result for its recipients: the model's verdict, their thresholds and their rules.
 
 It takes one round trip. More are needed only before mail for several users is rejected or is
-saved by a lift, for a very large question, and for a user who may have a model under another
-spelling. Raises StoreUnavailable.
+saved by a lift, and for a very large question. Raises StoreUnavailable.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from nbfilter.classifier.features import Counts, Features
 from nbfilter.classifier.scoring.verdict import Verdict, decide
 from nbfilter.engine.gate.expected import LIFTS, Expectations, Proven
 from nbfilter.engine.gate.result import Result
-from nbfilter.engine.learning.spellings import older_models
 from nbfilter.engine.services import Services
-from nbfilter.engine.users import names_of
+from nbfilter.engine.users import addressees_of_all
 from nbfilter.mail.reading import Mail
 from nbfilter.rules import names
 from nbfilter.rules.replies import quoted_ids, return_path
@@ -27,6 +26,8 @@ from nbfilter.rules.treatment import (
 from nbfilter.store.users.rules import Answer, Question
 
 _USERS_A_READ = 50
+_MOST_MODELS_SCORED = 20
+"""For one alias. Each costs about as much as the site's."""
 _CO_AUTHOR_LOOKUPS = 1000
 """Further addresses in From times recipients, since each is looked up for each recipient."""
 _SEVERITIES = {"unsure": 1, "spam": 2}
@@ -39,10 +40,12 @@ class Origin(NamedTuple):
     quoted_ids: Sequence[bytes] = ()
     proven: Proven = None
     """What it was found to be when it came. The history does not keep what it quoted."""
+    at_delivery: bool = False
+    """Whether the recipients are mailboxes, and so have passed the mail server's aliases."""
 
     @classmethod
-    def of(cls, raw: bytes, envelope_sender: str = "") -> "Origin":
-        return cls(envelope_sender or return_path(raw), quoted_ids(raw))
+    def of(cls, raw: bytes, envelope_sender: str = "", at_delivery: bool = False) -> "Origin":
+        return cls(envelope_sender or return_path(raw), quoted_ids(raw), at_delivery=at_delivery)
 
 
 UNKNOWN_ORIGIN = Origin()
@@ -80,112 +83,159 @@ def mildest(mail: Mail, by_the_model: Mapping[Treatment, Verdict], site: Counts)
     )
 
 
+Models = tuple[str, ...]
+"""A user's model, then those that may hold lessons for the same mail from before."""
+
+
+class _Copy(NamedTuple):
+    """One user's share in a message."""
+
+    models: Models
+    treatment: Treatment
+
+
+def _unlifted(copy: _Copy) -> _Copy:
+    return _Copy(copy.models, copy.treatment._replace(acquaintance=None))
+
+
+def _strength(verdict: Verdict) -> tuple[int, float]:
+    return _SEVERITIES.get(verdict.verdict, 0), verdict.taught_probability
+
+
+def _added(one: Counts, other: Counts) -> Counts:
+    return Counts(one.ham + other.ham, one.spam + other.spam, one.cells + other.cells)
+
+
 class _Case:
     """One message, by one hash key and one set of settings."""
+
+    _site: Counts
+    _lessons: Mapping[str, Counts]
+    """By model. It has only those that were read with the site's, and have any."""
 
     def __init__(self, services: Services, mail: Mail, features: Features) -> None:
         self._services, self._mail, self._settings = services, mail, services.settings()
         self._features = features
 
-    def _treated(self, treatments: Sequence[Treatment], site: Counts, own: Counts | None) -> Result:
-        scored = {(each.spam_at, each.acquaintance): each for each in treatments}
-        mail, features, settings = self._mail, self._features, self._settings
-        verdicts = {
-            key: decide(mail, features, site, own, each.applied_to(settings), each.acquaintance)
-            for key, each in scored.items()
-        }
-        by_the_model = {each: verdicts[each.spam_at, each.acquaintance] for each in treatments}
-        return mildest(mail, by_the_model, site)
+    def _own(self, models: Models) -> Counts | None:
+        found = [self._lessons[each] for each in models if each in self._lessons]
+        return reduce(_added, found) if found else None
 
-    async def _all_agree(self, users: Sequence[tuple[str, Treatment]], site: Counts) -> bool:
-        """Whether no recipient's own lessons speak against rejecting."""
+    def _decide(self, treatment: Treatment, own: Counts | None) -> Verdict:
+        settings, acquaintance = treatment.applied_to(self._settings), treatment.acquaintance
+        return decide(self._mail, self._features, self._site, own, settings, acquaintance)
+
+    def _treated(self, copies: Sequence[_Copy]) -> Result:
+        """Users who differ in nothing that the scorer sees are scored once."""
+        scored: dict[object, Verdict] = {}
+        by_the_model: dict[Treatment, Verdict] = {}
+        for models, treatment in copies:
+            taught = tuple([each for each in models if each in self._lessons])
+            key = taught, treatment.spam_at, treatment.acquaintance
+            if key not in scored:
+                scored[key] = self._decide(treatment, self._own(taught))
+            rival = by_the_model.setdefault(treatment, scored[key])
+            if rival is not scored[key]:
+                by_the_model[treatment] = min(rival, scored[key], key=_strength)
+        return mildest(self._mail, by_the_model, self._site)
+
+    async def _all_agree(self, copies: Sequence[_Copy]) -> bool:
+        """Whether no user's own lessons speak against rejecting."""
+        users = list({(model, each.treatment) for each in copies for model in each.models})
         for start in range(0, len(users), _USERS_A_READ):
-            models, their_treatments = zip(*users[start : start + _USERS_A_READ], strict=True)
+            models, treatments = zip(*users[start : start + _USERS_A_READ], strict=True)
             lessons = await self._services.store.counts(self._features.packed, models)
-            for treatment, own in zip(their_treatments, lessons, strict=True):
-                if own.ham and not self._treated([treatment], site, own).reject:
+            for treatment, own in zip(treatments, lessons, strict=True):
+                if own.ham and not treatment.rejects(self._decide(treatment, own), self._site):
                     return False
         return True
 
-    async def _ask(
-        self, question: Question, user: str | None
-    ) -> tuple[Counts, Counts | None, Answer]:
+    async def _ask(self, question: Question, models: Sequence[str]) -> Answer:
         """A large question goes in parts, so that Redis can score other mail between them."""
         ask, (first, *more) = self._services.store.counts_and_answer, question.in_parts()
-        site, own, answer = await ask(self._features, user, first)
+        self._site, own, answer = await ask(self._features, models[0] if models else None, first)
+        found = [own]
+        if models[1:]:
+            found += await self._services.store.counts(self._features.packed, models[1:])
+        pairs = zip(models, found, strict=False)
+        self._lessons = {model: each for model, each in pairs if each and each.ham + each.spam}
         for part in more:
             *_, further = await ask(self._features, None, part)
             answer = answer.with_rules_of(further)
-        return site, own, answer
+        return answer
 
-    async def _with_lessons_of(self, models: Sequence[str], own: Counts | None) -> Counts | None:
-        for more in await self._services.store.counts(self._features.packed, models):
-            if own:
-                own = Counts(own.ham + more.ham, own.spam + more.spam, own.cells + more.cells)
-            elif more.ham or more.spam:
-                own = more
-        return own
+    def _is_saved_by_a_lift(self, copies: Sequence[_Copy]) -> bool:
+        has_lift = any(each.treatment.acquaintance in LIFTS for each in copies)
+        return has_lift and self._treated(list(map(_unlifted, copies))).verdict.verdict == "spam"
 
     async def _without_reported_lifts(
-        self,
-        treatments: Sequence[Treatment],
-        all_models: Sequence[Sequence[str]],
-        expectations: Expectations,
-    ) -> list[Treatment]:
+        self, copies: Sequence[_Copy], expectations: Expectations
+    ) -> list[_Copy]:
         """Mail for several users is scored without their lessons, which may take a lift back."""
-        pairs = list(zip(treatments, all_models, strict=True))
-        lifted = {model for each, theirs in pairs if each.acquaintance in LIFTS for model in theirs}
+        lifted = {
+            model for theirs, each in copies if each.acquaintance in LIFTS for model in theirs
+        }
         models = sorted(lifted)[:_USERS_A_READ]
         lessons = await self._services.store.counts(self._features.packed, models)
         own = dict(zip(models, lessons, strict=True))
         return [
-            each._replace(acquaintance=None)
+            _unlifted(_Copy(theirs, each))
             if any(expectations.is_lift_reported(each.acquaintance, own.get(one)) for one in theirs)
-            else each
-            for each, theirs in pairs
+            else _Copy(theirs, each)
+            for theirs, each in copies
         ]
 
     async def result(self, recipients: Sequence[str], origin: Origin, may_reject: bool) -> Result:
-        sender, settings = self._mail.sender, self._settings
-        co_authors = sender.co_authors[: max(_CO_AUTHOR_LOOKUPS // max(len(recipients), 1), 1)]
+        sender, settings, model_of = (
+            self._mail.sender,
+            self._settings,
+            self._services.store.model_of,
+        )
+        reached = addressees_of_all(recipients, settings, at_delivery=origin.at_delivery)
+        co_authors = sender.co_authors[: max(_CO_AUTHOR_LOOKUPS // max(len(reached), 1), 1)]
         author = Author.of(sender._replace(co_authors=co_authors), origin.envelope_sender)
-        models = list(map(self._services.model_of, recipients))
-        older = [older_models(self._services, each) for each in recipients]
-        all_models = [[model, *others] for model, others in zip(models, older, strict=True)]
-        covering = [[*names_of(each, settings), names.SITE] for each in recipients]
-        alone = len(set(models)) == 1
+        users = [
+            (each.names, tuple(map(model_of, [each.user, *each.older_names])))
+            for each in reached
+            if each.user is not None
+        ]
+        everyones = list(dict.fromkeys([model for _, models in users for model in models]))
+        is_for_one = len(recipients) == 1 or len({models[0] for _, models in users}) == 1
+        to_score = everyones if is_for_one else []
+        if len(to_score) > _MOST_MODELS_SCORED:  # then only what all of its users share
+            to_score = [each for each in users[0][1] if all(each in models for _, models in users)]
         expectations = Expectations(
-            self._services, self._mail, self._features, origin.quoted_ids, origin.proven, alone
+            self._services, self._mail, self._features, origin.quoted_ids, origin.proven, is_for_one
         )
-        question = Question(
-            list({name for each in covering for name in each} | {names.SITE}),
-            author.all_names,
-            expectations.sought(list(set().union(*all_models))),
-        )
-        site, own, answer = await self._ask(question, models[0] if alone else None)
-        if alone and any(older):
-            own = await self._with_lessons_of(list(set().union(*older)), own)
-        addressed = [
-            expectations.recipient(each, [answer.known.get(model, {}) for model in theirs], own)
-            for each, theirs in zip(covering, all_models, strict=True)
+        covering = {name for each in reached for name in each.names} | {names.SITE}
+        question = Question(list(covering), author.all_names, expectations.sought(everyones))
+        answer = await self._ask(question, to_score)
+
+        def copy_for(recipient: Recipient, models: Models = ()) -> _Copy:
+            found = answer.rules_and_thresholds
+            return _Copy(models, treatment_for(author, recipient, found, settings))
+
+        copies = [
+            copy_for(
+                expectations.recipient(
+                    theirs, [answer.known.get(each, {}) for each in models], self._own(models)
+                ),
+                models,
+            )
+            for theirs, models in users
         ]
-        treatments = [
-            treatment_for(author, each, answer.rules_and_thresholds, settings)
-            for each in addressed or [Recipient([names.SITE])]
-        ]
-        result = self._treated(treatments, site, own)
-        if not alone and any(each.acquaintance in LIFTS for each in treatments):
-            unlifted = [each._replace(acquaintance=None) for each in treatments]
-            if self._treated(unlifted, site, own).verdict.verdict == "spam":
-                treatments = await self._without_reported_lifts(
-                    treatments, all_models, expectations
-                )
-                result = self._treated(treatments, site, own)
+        result = self._treated(copies or [copy_for(Recipient([names.SITE]))])
+        has_unread_lessons = to_score != everyones
+        if has_unread_lessons and self._is_saved_by_a_lift(copies):
+            copies = await self._without_reported_lifts(copies, expectations)
+            result = self._treated(copies)
         result.features, result.reject = self._features, may_reject and result.reject
-        if result.reject and recipients and not alone:
-            pairs = zip(all_models, treatments, strict=True)
-            users = {(model, treatment) for theirs, treatment in pairs for model in theirs}
-            result.reject = await self._all_agree(list(users), site)
+        # We tag by our own users alone. But no user's block may cost a forward its copy.
+        forwards = [copy_for(Recipient(each.names)) for each in reached if each.user is None]
+        if result.reject and forwards:
+            result.reject = self._treated(forwards).reject
+        if result.reject and has_unread_lessons:
+            result.reject = await self._all_agree(copies)
         return result
 
 
@@ -197,7 +247,7 @@ async def result_for(
     may_reject: bool = False,
     features: Features | None = None,
 ) -> Result:
-    """Only mail for one user gets their personal model's verdict. Other mail gets the site's.
+    """Only mail for one user, or to one alias, is scored with its users' personal models.
 
     Stored `features` can stand in for those of a message that we no longer have.
     """
