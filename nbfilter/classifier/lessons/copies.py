@@ -21,7 +21,7 @@ _READS_DOCUMENTS = _HAS_BAIT = 3
 _HEAD_WORDS, _START_WORDS, _SKETCHED_WORDS = 8, 32, 256
 _SHARE_OF_START = 0.75
 """It leaves room for a name of two words in the head, and for a new subject in the start."""
-LIKENESS = 0.5
+_SHARE_OF_WORDS = 0.5
 """Of all their words, two messages must share as many as they differ in."""
 _FEWEST_WORDS = 12
 """Strangers can write the same short note by chance."""
@@ -96,13 +96,11 @@ def _shared_words(one: Sketch, other: Sketch) -> float:
     return sum(a == b for a, b in zip(one.words, other.words, strict=True)) / len(one.words)
 
 
-def is_alike(
-    one: Sketch, other: Sketch, *, is_strict: bool = False, likeness: float = LIKENESS
-) -> bool:
+def is_alike(one: Sketch, other: Sketch) -> bool:
     """Whether they have the same bait, and agree in two of: the head, the start and all words.
 
-    A new subject or filler spoils one of those. A shared footer can give two, so all three must
-    agree where no bait vouches for them, in short mail, and if the caller `is_strict`.
+    A new subject or filler spoils one of those. But a shared footer can give two, so short mail and
+    mail without bait must agree in all three.
     """
     if one.bait != other.bait:
         return False
@@ -110,10 +108,20 @@ def is_alike(
     if is_short and not one.bait and one.sender != other.sender:
         return False
     starts = (_start_alike(one, other, count) for count in (_HEAD_WORDS, _START_WORDS))
-    if is_strict or is_short or not one.bait:
-        return all(starts) and _shared_words(one, other) >= likeness
+    if is_short or not one.bait:
+        return all(starts) and _shared_words(one, other) >= _SHARE_OF_WORDS
     head, start = starts
-    return (head and start) or ((head or start) and _shared_words(one, other) >= likeness)
+    return (head and start) or ((head or start) and _shared_words(one, other) >= _SHARE_OF_WORDS)
+
+
+def likeness_keys(sketch: Sketch | None) -> list[bytes]:
+    """Messages that are alike have one of these in common, so others need not be compared."""
+    if not sketch or sketch.bait:
+        return [sketch.bait] if sketch else []
+    may_differ = int(_HEAD_WORDS * (1 - _SHARE_OF_START))
+    return [
+        word.to_bytes(2) for word in sorted(_first_words(sketch, _HEAD_WORDS))[: may_differ + 1]
+    ]
 
 
 def is_near_copy(reported: Sketch, other: Sketch) -> bool:

@@ -12,6 +12,7 @@ import zstandard
 from nbfilter.classifier.lessons.copies import Sketch
 from nbfilter.classifier.scoring.verdict import Evidence, Part
 from nbfilter.mail.sender.authentication import Authentication
+from nbfilter.rules import names
 from nbfilter.rules.rule import EVIDENCE_PREFIX, NOT_APPLIED, Rule, rules_as_evidence
 
 _WEIGHT_STEPS = 4096
@@ -21,6 +22,8 @@ _BYTES_AN_ENTRY, _ALLOCATOR_FACTOR = 60, 1.06
 _ID_IN_REPLY = re.compile(r"(?<![\w.+/-])(?=[\w.+/-]*\d)[\w.+/-]{6,}")
 _LINE_END = b"\xff"
 """No UTF-8 has it. By it history.lua tells our lines from those of release 1.1."""
+_SECTION, _END_OF_USER = b"\xfe", b"\xfd"
+"""Nor has it these. history.lua knows the first."""
 _NOT_TYPED = regex.compile(
     r"[\u0300-\u036f\u0591-\u05bd\u064b-\u0652\p{Default_Ignorable_Code_Point}]+"
 )
@@ -83,9 +86,17 @@ class Entry(msgspec.Struct, array_like=True):
     """The rule that decided, if one did."""
     unapplied_rule: Rule | None = None
     """An allow rule that would have held, had the sender been verified."""
+    reached: dict[str, list[str]] = {}
+    """The users behind each recipient that is not itself a user, by the aliases of that time."""
     login: str = ""
     """Set for outgoing mail: who had logged in to send it. It is no delivered copy."""
     sketch: Sketch | None = None
+    """By which its near copies are found."""
+
+    def owners_of(self, recipient: str) -> list[str]:
+        """The plain address, and then the users whom it reached."""
+        plain = names.untagged(names.normal(recipient))
+        return [plain, *self.reached.get(recipient, [plain])]
 
 
 class Copy(NamedTuple):
@@ -144,15 +155,44 @@ def as_shown(address: str) -> str:
     return ""
 
 
+def heading(who: str) -> bytes:
+    """The start of a user's section in an index line, or of all sections of an @domain.
+
+    Its labels are reversed, so that it also fits subdomains, and in capitals, which no search has.
+    """
+    local, at, domain = who.rpartition("@")
+    labels = "".join(f"{label}." for label in reversed(domain.split("."))) if at else ""
+    user = f"@{local}".encode(errors="replace") + _END_OF_USER if local else b""
+    return _SECTION + (labels.encode(errors="replace") + user).upper()
+
+
+def _sections(entry: Entry) -> bytes:
+    """What only some may search: each owner's addresses, and the reply, which may name them all."""
+    texts: dict[str, list[str]] = {}
+    for recipient in entry.recipients:
+        plain, *users = entry.owners_of(recipient)
+        texts.setdefault(plain, []).extend([recipient, as_shown(recipient)])
+        for user in users:
+            texts.setdefault(user, []).extend([user, as_shown(user)])
+    if ids := _ID_IN_REPLY.findall(entry.reply):
+        domains = {"".join(names.domains_of(owner)[:1]) for owner in texts}
+        (common,) = texts if len(texts) == 1 else domains if len(domains) == 1 else [names.SITE]
+        texts.setdefault(common, []).extend(ids)
+    return b"".join(
+        heading(who) + searchable(" ".join(["", *dict.fromkeys(filter(None, own))])).encode()
+        for who, own in texts.items()
+    )
+
+
 def index_line(entry: Entry) -> bytes:
     """All that a search looks at. It starts with the id."""
-    addresses = [entry.from_address, *entry.co_authors, entry.sender, *entry.recipients]
+    addresses = [entry.from_address, *entry.co_authors, entry.sender]
     texts = [*addresses, *map(as_shown, addresses), entry.from_name, entry.subject]
-    texts += [entry.message_id.strip("<>"), entry.queue_id, *_ID_IN_REPLY.findall(entry.reply)]
+    texts += [entry.message_id.strip("<>"), entry.queue_id]
     texts += ["outgoing", entry.login, as_shown(entry.login)] if entry.login else []
     text = searchable(" ".join(dict.fromkeys(filter(None, texts))))
     verdict = "" if entry.reason == "next_hop" else tag(entry.verdict)  # there was nothing to score
-    return f"{entry.id}{verdict}{tag(entry.action)}{text}".encode() + _LINE_END
+    return f"{entry.id}{verdict}{tag(entry.action)}{text}".encode() + _sections(entry) + _LINE_END
 
 
 def memory_of(*stored: bytes) -> int:

@@ -138,29 +138,33 @@ class History:
         *,
         newest: Position | None = None,
         one_copy_of: Collection[str] = (),
+        within: str = "",
         may_remake: bool = True,
     ) -> Found:
         """Count the entries whose index line has all `texts`, and fetch the `wanted` among them.
 
         With `one_copy_of`, only the newest entry for each of those ids is looked at.
+        `within` a user or an @domain, only their entries are, and no text about anybody else.
         """
         if not settings.history_size:
             return Found(0, [], None)
-        if self._client.refuses_changes:
+        if self._client.refuses_changes and not within:
             return await self._search_stream(settings, texts, wanted, newest, one_copy_of)
         await self._complete_index()
         newest = newest or await self._position_of_line(0)
         if not newest:
             return Found(0, [], None)
         before, ids = Position(newest.milliseconds, newest.sequence + 1), list(one_copy_of)
+        heading = entries.heading(within) if within else False
         total, start, positions, more = 0, 0, [], True
         while more:
             page = [start, _LINES_A_PAGE, list(before), _oldest_ms(settings)]
-            query = [list(texts), ids, wanted.start - total, wanted.stop - total]
+            query = [list(texts), ids, wanted.start - total, wanted.stop - total, heading]
             matches, found, ids, last, more, is_outdated = await self._client.run(
                 scripts.SEARCH, [keys.HISTORY_INDEX], for_lua(page), for_lua(query)
             )
-            if is_outdated and texts and may_remake:  # once: an older release may still be writing
+            # Only once, since an older release may still be writing.
+            if is_outdated and (texts or within) and may_remake:
                 await self._remake_index()
                 return await self.search(
                     settings,
@@ -168,6 +172,7 @@ class History:
                     wanted,
                     newest=newest,
                     one_copy_of=one_copy_of,
+                    within=within,
                     may_remake=False,
                 )
             total, start, before = total + matches, start + _LINES_A_PAGE, Position(*last)

@@ -27,8 +27,8 @@ Outcome = Literal[
     "not_found",
     "failed",
 ]
-UNIT_SECONDS = 60
-"""A unit counts as running for so long after it has looked for a request."""
+_IDLE_SECONDS, _BUSY_SECONDS = 60, 600
+"""A unit counts as running for so long after it has looked for a request, or has taken one."""
 _ENDS_A_MOVE = ("moved", "restored", "rescued")
 _RESULTS_A_PAGE = 1000
 
@@ -74,8 +74,10 @@ class Retractions:
         return sorted(requests, key=lambda request: request.time)
 
     async def next_request(self) -> Request | None:
-        await self._client.call("SET", keys.RETRACTION_UNIT, 1, "EX", UNIT_SECONDS)
-        return next(iter(await self.waiting()), None)
+        request = next(iter(await self.waiting()), None)
+        seconds = _BUSY_SECONDS if request else _IDLE_SECONDS
+        await self._client.call("SET", keys.RETRACTION_UNIT, 1, "EX", seconds)
+        return request
 
     async def has_unit(self) -> bool:
         return bool(await self._client.call("EXISTS", keys.RETRACTION_UNIT))

@@ -1,16 +1,33 @@
 -- Search the history, complete its index, and rid it of what was erased. batch.lua adds to it.
 local POSITION = '>I8I4'  -- at the start of a line of the index
 
+local TEXT_STARTS, SECTION = 17, '\254'  -- entries.py says what a section of a line is
+
+-- Whether a line still has all the texts without those of its sections that lack this heading.
+local function has_in_own_part(line, heading, texts)
+  local first = string.find(line, SECTION, TEXT_STARTS, true)
+  if not string.find(line, SECTION, first + 1, true) then return true end
+  local own = string.gsub(string.sub(line, first), '\254[^\254]*', function(section)
+    if string.sub(section, 1, #heading) ~= heading then return '' end
+  end)
+  own = string.sub(line, TEXT_STARTS, first) .. own
+  for _, text in ipairs(texts) do
+    if not string.find(own, text, 1, true) then return false end
+  end
+  return true
+end
+
 -- Search one page of the history's index. New mail pushes lines on into the next page, so only
 -- those from before the last line of the previous page are looked at.
 -- KEYS: the index.  ARGV: two MessagePack arrays, unpacked below. Of this page's matches, counted
 --   from 0, those from `from` up to `to` are wanted. With `ids`, each of these can match once.
+--   With a `heading`, only lines that have it can match.
 -- Returns {matches, the wanted positions, the ids not yet met, the next `before`, 1 if more follow,
 --   1 if a line is of release 1.1, which lacks the plain spellings}.
 local function search()
   local start, page_size, before, oldest_ms = unpack(cmsgpack.unpack(ARGV[1]))
-  local texts, ids, from, to = unpack(cmsgpack.unpack(ARGV[2]))
-  local TEXT_STARTS, ID_DIGITS, LINE_END = 17, 32, 255
+  local texts, ids, from, to, heading = unpack(cmsgpack.unpack(ARGV[2]))
+  local ID_DIGITS, LINE_END = 32, 255
   local find, sub, byte = string.find, string.sub, string.byte
 
   local lines = redis.call('LRANGE', KEYS[1], start, start + page_size - 1)
@@ -32,8 +49,9 @@ local function search()
   local matches, found, is_outdated = 0, {}, 0
   for number = first, last do
     local line, is_match = lines[number], true
-    if byte(line, -1) ~= LINE_END then is_outdated = 1 end
-    if by_id then
+    if heading then is_match = find(line, heading, TEXT_STARTS, true) end
+    if (not heading or number == last) and byte(line, -1) ~= LINE_END then is_outdated = 1 end
+    if by_id and is_match then
       local id = sub(line, TEXT_STARTS, TEXT_STARTS + ID_DIGITS - 1)
       is_match = sought[id]
       if is_match then sought[id] = nil end
@@ -41,6 +59,9 @@ local function search()
     for text = 1, text_count do
       if not is_match then break end
       is_match = find(line, texts[text], TEXT_STARTS, true)
+    end
+    if is_match and heading and text_count > 0 then
+      is_match = has_in_own_part(line, heading, texts)
     end
     if is_match then
       if matches >= from and matches < to then found[#found + 1] = position(number) end
