@@ -1,6 +1,8 @@
 """What the engine's functions work with: the store, the settings and the metrics."""
 
 from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -35,6 +37,12 @@ class Services:
     def model_of(self, user: str) -> str:
         """The name of the model of the user whose address or alias this is."""
         return self.store.model_of(canonical(user, self.settings()))
+
+    def without_aliases_file(self) -> "Services":
+        """To these, an address that the file has made an alias is still a user."""
+        other, settings = copy(self), replace(self.settings(), aliases_file=None)
+        other.settings = lambda: settings
+        return other
 
     def redis_failed(self, error: StoreUnavailable) -> None:
         self.metrics.count("errors", "redis")

@@ -298,6 +298,19 @@ def aliases_of(user: str, settings: Settings) -> list[str]:
     return found[1:]
 
 
+def users_in_file(settings: Settings) -> list[str]:
+    """Those to whom `aliases_file` delivers. It is quick, since it follows no alias."""
+    directory = _directory(settings)
+    aliases = directory.map
+    return [
+        plain(target, settings)
+        for target, keys in aliases.keys_for.items()
+        if (target not in aliases.entries or target in keys)
+        and not (target.startswith("@") or target.endswith("@localhost"))
+        and directory.is_ours(target)
+    ]
+
+
 def older_names(address: str, settings: Settings) -> list[str]:
     """The other names under which lessons of this address's user may have been stored."""
     user = canonical(address, settings)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from nbfilter.errors import BadInput
 from nbfilter.mail.parse.addresses import ascii_domain
-from nbfilter.rules.names import untagged
+from nbfilter.rules.names import could_be_domain, untagged
 
 Route = tuple[str, ...]
 """An address, each that it becomes in turn, and so last the one to which its mail is delivered."""
@@ -93,6 +93,11 @@ def _entry(line: str) -> tuple[str, str]:
     return spelled, value
 
 
+def is_declaration(key: str) -> bool:
+    """Such an entry only says that a domain is a virtual alias domain, whatever its value."""
+    return "@" not in key and could_be_domain(key)
+
+
 def _is_ring(route: Route, kept: set[str]) -> bool:
     *earlier, address = route
     return address in earlier and kept.isdisjoint(earlier[earlier.index(address) :])
@@ -119,7 +124,7 @@ class AliasMap:
         self.keys_for: dict[str, list[str]] = {}
         """By each address or @domain on the right, without its +tag."""
         for key, value in self.entries.items():
-            for target in _addresses(value):
+            for target in [] if is_declaration(key) else _addresses(value):
                 self.keys_for.setdefault(untagged(self._whole(target)), []).append(key)
         self.logins = {each for each in self.keys_for if "@" not in each} - self.entries.keys()
         """Bare names that get mail, whatever becomes of that name at `login_domain`."""

@@ -7,8 +7,7 @@ from nbfilter.admin.doctor.findings import Finding, Grade
 from nbfilter.engine.alias_file import alias_file
 from nbfilter.engine.users import is_ours
 from nbfilter.errors import SettingsError
-from nbfilter.rules.aliases import AliasMap
-from nbfilter.rules.names import could_be_domain
+from nbfilter.rules.aliases import AliasMap, is_declaration
 from nbfilter.settings.schema import Settings
 
 _NAMED = 5
@@ -21,7 +20,7 @@ def _some(items: Sequence[str], between: str = ", ") -> str:
 
 @lru_cache(maxsize=1)
 def _undeliverable(aliases: AliasMap) -> list[str]:
-    return [key for key in aliases.entries if not aliases.routes(key)]
+    return [key for key in aliases.entries if not (is_declaration(key) or aliases.routes(key))]
 
 
 def _warnings(aliases: AliasMap, settings: Settings) -> Iterator[str]:
@@ -32,7 +31,7 @@ def _warnings(aliases: AliasMap, settings: Settings) -> Iterator[str]:
         yield f"Postfix defers mail for {_some(keys)}: a ring, no address, or more than 1,000"
     if commented := [key for key, value in aliases.entries.items() if " #" in value.expandtabs()]:
         yield f"a comment needs a line of its own, or its words are addresses: {_some(commented)}"
-    bare = [key for key in aliases.entries if "@" not in key and not could_be_domain(key)]
+    bare = [key for key in aliases.entries if "@" not in key and not is_declaration(key)]
     if bare and not settings.login_domain:
         yield f"to apply {_some(bare)} to mail for your domain, set login_domain"
 
