@@ -40,6 +40,11 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: The model has vanished from Redis. Run nbfilter doctor, then import a backup.
+      - alert: NbfilterLoginBraked
+        expr: max(nbfilter_braked_logins) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: A login sent too much, and may be stolen. Its mail waits. Run nbfilter brakes.
       - alert: NbfilterLogDropping
         expr: increase(nbfilter_errors_total{source="log"}[15m]) > 0
         labels: { severity: warning }

@@ -5,11 +5,15 @@ from dataclasses import asdict
 
 import click
 
-from nbfilter.admin.overview import HOURS_OF, fate_without_redis, overview
+from nbfilter.admin.brake import BrakedLogin, braked_logins
+from nbfilter.admin.overview import HOURS_OF, Overview, fate_without_redis, overview
+from nbfilter.admin.scope import WHOLE_SITE
 from nbfilter.admin.search import VERDICTS
 from nbfilter.admin.shadow import DISAGREEMENTS_LISTED, WHO_WAS_RIGHT, Comparison, advice, compare
 from nbfilter.admin.typed import clock
 from nbfilter.cli.common import json_option, on_model, show, skip_option, with_settings
+from nbfilter.engine.gate.recording import OUTGOING_SENT, OUTGOING_SPAM
+from nbfilter.engine.services import Services
 from nbfilter.errors import StoreIncompatible, StoreUnavailable
 from nbfilter.settings.load import SettingSources
 
@@ -23,8 +27,12 @@ _SUBJECT_CHARS = 50
 def show_overview(sources: SettingSources, span: str, as_json: bool) -> None:
     """Count recent mail, its trouble, and the mistakes that people reported."""
     settings = sources.load()
+
+    async def gather(services: Services) -> tuple[Overview, list[BrakedLogin]]:
+        return await overview(services, HOURS_OF[span]), await braked_logins(services, WHOLE_SITE)
+
     try:
-        period = on_model(settings, lambda services: overview(services, HOURS_OF[span]))
+        period, braked = on_model(settings, gather)
     except StoreIncompatible:
         raise
     except StoreUnavailable as error:
@@ -39,6 +47,11 @@ def show_overview(sources: SettingSources, span: str, as_json: bool) -> None:
     show(f"reports          {period.total['reports']:,}")
     show(f"missed spam      {period.total['missed_spam']:,}")
     show(f"false positives  {period.total['false_positive']:,}")
+    if settings.brake != "off":
+        sent, spam = period.total[OUTGOING_SENT], period.total[OUTGOING_SPAM]
+        show(f"outgoing         {sent:,}: {spam:,} spam")
+    for each in braked:
+        show(f"braked           {each.sentence}")
     for trouble in period.troubles:
         show(f"trouble          {trouble.text}")
 

@@ -12,12 +12,13 @@ from nbfilter import log
 from nbfilter.classifier.lessons.lesson import Label
 from nbfilter.engine.gate.check import Gate
 from nbfilter.engine.gate.recording import record
-from nbfilter.engine.gate.result import Envelope, Result
+from nbfilter.engine.gate.result import Action, Envelope, Result
 from nbfilter.engine.learning.reports import Outcome, report
 from nbfilter.metrics import Metrics
 from nbfilter.settings.schema import Settings
 
 STOP_POLL_SECONDS = 0.02
+BRAKED_TEXT = "Sending from this account is paused, please contact your postmaster"
 _MAX_LINES_A_SECOND = 20
 
 
@@ -74,14 +75,27 @@ class Door(ABC):
         record(self.services, self.name, envelope, result, result.action, len(raw))
         return result
 
-    def over_limit(self, limit: str, envelope: Envelope, size: int, action: str) -> None:
-        """Record a message that was not checked, since it passed the limit on size or memory."""
+    async def over_limit(self, limit: str, envelope: Envelope, size: int, action: Action) -> Action:
+        """Record a message that was not checked, since it passed the limit on size or memory.
+
+        Returns `action`, unless the brake decides.
+        """
+        result = await self.gate.check_unread(envelope, size)
+        action = result.action if result else action
         self.metrics.count("refusals", limit, self.name)
         setting = "max_message_bytes" if limit == "size" else "max_held_bytes"
         cause = f"not checked: it would pass {setting}"
         record(
-            self.services, self.name, envelope, None, action, size, cause=cause, is_over_limit=True
+            self.services,
+            self.name,
+            envelope,
+            result,
+            action,
+            size,
+            cause=cause,
+            is_over_limit=True,
         )
+        return action
 
     async def learn(
         self, raw: bytes, label: Label | None, user: str | None, client: str

@@ -41,3 +41,17 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 60m
         exp_samples: [{ labels: '{alertname="NbfilterNextHopTakesNoMail"}', value: 1 }]
+  - interval: 1m
+    input_series:
+      - { series: 'nbfilter_braked_logins{instance="mx1"}', values: 0x4 1x5 0x5 }
+      - { series: 'nbfilter_braked_logins{instance="mx2"}', values: 0x4 1x5 0x5 }
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing"}) or vector(0)
+        eval_time: 4m
+        exp_samples: [{ value: 0 }]
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples: [{ labels: '{alertname="NbfilterLoginBraked"}', value: 1 }]
+      - expr: count(ALERTS{alertstate="firing"}) or vector(0)
+        eval_time: 12m
+        exp_samples: [{ value: 0 }]

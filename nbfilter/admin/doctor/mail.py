@@ -1,4 +1,4 @@
-"""What recent mail shows: deferrals, a failing next hop, and senders who are never verified.
+"""What recent mail shows: deferrals, a failing next hop, unverified senders, and outgoing spam.
 
 Raises StoreUnavailable.
 """
@@ -6,12 +6,16 @@ Raises StoreUnavailable.
 import time
 from collections import Counter
 
+from nbfilter.admin.brake import braked_logins
 from nbfilter.admin.doctor.findings import Finding, Grade
 from nbfilter.admin.overview import NEXT_HOP_TOOK, setbacks_in
 from nbfilter.admin.rules import list_rules, warnings_about
+from nbfilter.admin.scope import WHOLE_SITE
 from nbfilter.engine.gate.recording import (
     DKIM_ONLY,
     DNS_FAILED,
+    OUTGOING_SENT,
+    OUTGOING_SPAM,
     RESULTS_ABSENT,
     RESULTS_COUNTED,
     SPF_CHECKED,
@@ -26,6 +30,8 @@ _DEFERRALS_WORTH_A_WARNING = 10
 """A full mailbox or a hasty client makes a few at any site."""
 _SHARE_WORTH_A_WARNING = 0.1
 """A full mailbox, or a sender with broken DNS, makes a few failures at any site."""
+_OUTGOING_SPAMS_WORTH_A_WARNING = 10
+"""In a day. Users forward a few, and the model makes a few mistakes."""
 _SAMPLE = 20
 """Whole hours are looked at, the newest first, until they have this many messages."""
 
@@ -111,7 +117,26 @@ async def _next_hop_setbacks(services: Services) -> list[Finding]:
     return [Finding(Grade.WARN, "next hop", text)]
 
 
+async def _outgoing(services: Services) -> list[Finding]:
+    settings = services.settings()
+    if settings.brake == "off":
+        return []
+    total = sum((await services.recent.tallies(24)).values(), Counter[str]())
+    sent, spam = total[OUTGOING_SENT], total[OUTGOING_SPAM]
+    text = f"{sent:,} sent by users who logged in, in the last day, and {spam:,} of them spam"
+    if spam:
+        text += ": nbfilter search outgoing --verdict spam lists them"
+    elif not sent and settings.listen:
+        text += "; the proxy knows a login only by Postfix's smtpd_sasl_authenticated_header"
+    grade = Grade.WARN if spam >= _OUTGOING_SPAMS_WORTH_A_WARNING else Grade.OK
+    braked = [
+        Finding(Grade.WARN, "brake", f"{each.sentence} Run nbfilter brakes")
+        for each in await braked_logins(services, WHOLE_SITE)
+    ]
+    return [Finding(grade, "outgoing", text), *braked]
+
+
 async def check_recent_mail(services: Services) -> list[Finding]:
     await services.recent.flush_if_possible(services.settings())
-    checks = (_deferrals, _idle_rules, _results, _next_hop_setbacks)
+    checks = (_deferrals, _idle_rules, _results, _next_hop_setbacks, _outgoing)
     return [finding for check in checks for finding in await check(services)]

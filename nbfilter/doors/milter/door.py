@@ -4,14 +4,14 @@ When we hang up, the server does what its milter_default_action says.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from nbfilter.doors.door import Door
 from nbfilter.doors.milter import message, packets
 from nbfilter.doors.milter.message import IncomingMessage, edits, removals
 from nbfilter.doors.trusted_connection import Malformed, TrustedConnection
 from nbfilter.engine.gate.check import headers_to_remove, own_results_names
-from nbfilter.engine.gate.result import Envelope
+from nbfilter.engine.gate.result import Action, Envelope
 from nbfilter.mail.parse.headers import Field
 from nbfilter.verifying.client import Client
 
@@ -30,6 +30,12 @@ def _address(data: bytes) -> str:
     return packets.strings(data)[0][:_MAX_ADDRESS_CHARS].strip("<> ")
 
 
+def _answer(action: Action, is_braked: bool, changes: Iterable[bytes]) -> bytes:
+    if action in _REFUSALS:
+        return packets.BRAKED if is_braked else _REFUSALS[action]
+    return b"".join([*changes, packets.QUARANTINE if action == "held" else b"", packets.CONTINUE])
+
+
 class MilterSession(TrustedConnection):
     def __init__(self, door: Door) -> None:
         super().__init__(door)
@@ -38,13 +44,13 @@ class MilterSession(TrustedConnection):
         self._macros: dict[str, str] = {}
         self._sender = ""
         self._recipients: list[str] = []
-        self._knows_all_recipients = True
+        self._further_recipients = 0
         self._incoming: IncomingMessage | None = None
 
     def _forget_message(self) -> None:
         self.upload.close()
         self.is_busy, self._incoming = False, None
-        self._sender, self._recipients, self._knows_all_recipients = "", [], True
+        self._sender, self._recipients, self._further_recipients = "", [], 0
         for name in _MESSAGE_MACROS:
             self._macros.pop(name, None)
 
@@ -70,7 +76,7 @@ class MilterSession(TrustedConnection):
             case packets.RCPT if len(self._recipients) < self.door.settings.max_recipients:
                 self._recipients.append(_address(data))
             case packets.RCPT:
-                self._knows_all_recipients = False
+                self._further_recipients += 1
             case packets.ABORT:
                 self._forget_message()
             case packets.NEW_CONNECTION:
@@ -114,28 +120,26 @@ class MilterSession(TrustedConnection):
             self._client.address,
             self._macros.get("i"),
             self._macros.get("auth_authen") or None,
-            may_reject=self._client.is_waiting and self._knows_all_recipients,
+            may_reject=self._client.is_waiting and not self._further_recipients,
             smtp_client=Client(self._client.address or "", self._client.helo, self._sender),
+            may_hold=bool(self._terms and self._terms.may_hold and self._macros.get("i")),
+            further_recipients=self._further_recipients,
         )
 
-    def _unchecked(self, incoming: IncomingMessage, limit: str) -> bytes:
+    async def _unchecked(self, incoming: IncomingMessage, limit: str) -> bytes:
         """Let a message pass that we could not hold, but not with a verdict of its sender's."""
         settings = self.door.settings
         defers = limit == "memory" and settings.defer_unscored and not settings.shadow
-        action = "deferred" if defers else "relayed"
-        self.door.over_limit(limit, self._envelope(), incoming.size, action)
-        if defers:
-            return packets.FILTER_DOWN
-        return b"".join([*removals(incoming, headers_to_remove(settings)), packets.CONTINUE])
+        usual: Action = "deferred" if defers else "relayed"
+        action = await self.door.over_limit(limit, self._envelope(), incoming.size, usual)
+        return _answer(action, action != usual, removals(incoming, headers_to_remove(settings)))
 
     async def _final_answer(self, terms: packets.Negotiation) -> bytes:
         incoming = self._message()
         if incoming.passed_limit:
-            return self._unchecked(incoming, incoming.passed_limit)
+            return await self._unchecked(incoming, incoming.passed_limit)
         result = await self.check(self.upload.take(), self._envelope())
-        if result.action in _REFUSALS:
-            return _REFUSALS[result.action]
-        return b"".join([*edits(incoming, result, terms.keeps_space), packets.CONTINUE])
+        return _answer(result.action, result.is_braked, edits(incoming, result, terms.keeps_space))
 
     async def talk(self) -> None:
         splitter, is_idle = packets.PacketSplitter(), False
@@ -146,7 +150,8 @@ class MilterSession(TrustedConnection):
                 if command == packets.QUIT:
                     return
                 if command == packets.NEGOTIATE:
-                    self._terms = packets.Negotiation.negotiate(data)
+                    wants_to_hold = self.door.settings.brake == "hold"
+                    self._terms = packets.Negotiation.negotiate(data, wants_to_hold)
                     await self.send(self._terms.answer)
                     continue
                 if not self._terms:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from enum import IntFlag
 from typing import NamedTuple
 
+from nbfilter.doors.door import BRAKED_TEXT
 from nbfilter.doors.trusted_connection import Malformed
 
 MAX_PACKET_BYTES = 256 * 1024
@@ -24,6 +25,7 @@ HEADER, MAIL, END_OF_HEADERS, NEGOTIATE, QUIT, RCPT, DATA, UNKNOWN = b"LMNOQRTU"
 class _Allowed(IntFlag):
     ADD_HEADERS = 0x1
     CHANGE_HEADERS = 0x10
+    QUARANTINE = 0x20
     CHOOSE_MACROS = 0x100
 
 
@@ -57,6 +59,9 @@ def _packet(letter: bytes, data: bytes = b"") -> bytes:
 CONTINUE = _packet(b"c")
 REFUSED_AS_SPAM = _packet(b"y", b"550 5.7.1 Message looks like spam\0")
 FILTER_DOWN = _packet(b"y", b"451 4.3.0 Spam filter unavailable, please retry\0")
+BRAKED = _packet(b"y", f"451 4.7.1 {BRAKED_TEXT}\0".encode())
+QUARANTINE = _packet(b"q", b"nbfilter has braked this login\0")
+"""Postfix puts the message into its hold queue."""
 
 
 def insert_header(name: bytes, value: bytes) -> bytes:
@@ -83,16 +88,17 @@ class Negotiation(NamedTuple):
     """The commands at which the server waits for CONTINUE."""
     keeps_space: bool
     """Whether a header's value includes the space after its colon, in both directions."""
+    may_hold: bool
 
     @classmethod
-    def negotiate(cls, offer: bytes) -> "Negotiation":
+    def negotiate(cls, offer: bytes, wants_to_hold: bool = False) -> "Negotiation":
         if len(offer) < _OPTIONS.size:
             raise Malformed("the milter negotiation is cut short")
         version, allowed, steps = _OPTIONS.unpack_from(offer)
         needed = _Allowed.ADD_HEADERS | _Allowed.CHANGE_HEADERS
         if version < _OLDEST_VERSION or allowed & needed != needed:
             raise Malformed("the mail server does not let milters add and change headers")
-        allowed &= needed | _Allowed.CHOOSE_MACROS
+        allowed &= needed | _Allowed.CHOOSE_MACROS | (_Allowed.QUARANTINE if wants_to_hold else 0)
         steps &= _NO_UNKNOWN_COMMANDS | _KEEP_LEADING_SPACE | sum(_NO_REPLY_TO.values())
         answer = _OPTIONS.pack(min(version, _NEWEST_VERSION), allowed, steps)
         if allowed & _Allowed.CHOOSE_MACROS:
@@ -100,7 +106,8 @@ class Negotiation(NamedTuple):
                 answer += _NUMBER.pack(stage) + names + b"\0"
         answered = [command for command, flag in _NO_REPLY_TO.items() if not steps & flag]
         keeps_space = bool(steps & _KEEP_LEADING_SPACE)
-        return cls(_packet(b"O", answer), frozenset([MAIL, *answered]), keeps_space)
+        may_hold = bool(allowed & _Allowed.QUARANTINE)
+        return cls(_packet(b"O", answer), frozenset([MAIL, *answered]), keeps_space, may_hold)
 
 
 class PacketSplitter:

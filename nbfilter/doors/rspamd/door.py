@@ -93,8 +93,8 @@ async def check(request: web.Request) -> web.Response:
             raise
         traceback.clear_frames(error.__traceback__)
         limit = "memory" if isinstance(error, NoRoom) else "size"
-        door.over_limit(limit, envelope, request.content_length or 0, "relayed")
-        return _json(protocol.skipped(rate(UNSCORED, door.settings)))
+        action = await door.over_limit(limit, envelope, request.content_length or 0, "relayed")
+        return _json(protocol.skipped(rate(UNSCORED, door.settings), action))
     result = await door.check(raw, envelope)
     remove = []
     if len(result.message) != len(raw):

@@ -9,9 +9,10 @@ import re
 import zstandard
 from aiohttp import web
 
+from nbfilter.doors.door import BRAKED_TEXT
 from nbfilter.doors.http import Refusal, body_of, upload_for
 from nbfilter.doors.symbols import Rating
-from nbfilter.engine.gate.result import Envelope, Result
+from nbfilter.engine.gate.result import Action, Envelope, Result
 from nbfilter.engine.users import is_user_name
 from nbfilter.settings.endpoints import ip_address
 from nbfilter.verifying.client import Client
@@ -139,15 +140,16 @@ def spellings(raw: bytes, names: tuple[str, ...]) -> list[str]:
     return sorted(spelling.decode() for spelling in found)
 
 
-def skipped(rating: Rating) -> dict[str, object]:
-    """For a message that gets no verdict."""
+def skipped(rating: Rating, action: Action) -> dict[str, object]:
+    """For a message that gets no verdict. Only a brake can defer it."""
+    is_braked = action == "deferred"
     return {
-        "is_skipped": True,
+        "is_skipped": not is_braked,
         "score": 0.0,
         "required_score": rating.threshold,
-        "action": _ACTIONS["relayed"],
+        "action": _ACTIONS[action],
         "symbols": {},
-        "messages": {},
+        "messages": {"smtp_message": BRAKED_TEXT} if is_braked else {},
     }
 
 
@@ -155,7 +157,7 @@ def answer(result: Result, rating: Rating, remove: list[str]) -> dict[str, objec
     """The headers to add are plain strings, the one form that the filter for OpenSMTPD takes."""
     edits: dict[str, object] = {"remove_headers": dict.fromkeys(remove, _EVERY_COPY)}
     if result.is_submission:
-        return skipped(rating) | {"milter": edits}
+        return skipped(rating, result.action) | {"milter": edits}
     add = dict(result.add)
     if result.action == "tagged":
         del add["X-Spam-Status"]  # at "add header", clients write their own

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from nbfilter.doors.smtp.envelope import xtext
+from nbfilter.mail.parse.headers import first, split_fields
 from nbfilter.settings.endpoints import Address, ip_address, within
 from nbfilter.settings.schema import Settings
 from nbfilter.verifying.client import Client
@@ -12,6 +13,12 @@ from nbfilter.verifying.client import Client
 _UNAVAILABLE = ("[UNAVAILABLE]", "[TEMPUNAVAIL]", "")
 # A next hop may take these as a route to another domain: user%other@ours, other!user@ours.
 _ROUTING = re.compile(r"[@%!]")
+# Postfix's Received header with smtpd_sasl_authenticated_header. A client's own words in it, such
+# as the name in its certificate, cannot start a line.
+_WITH_LOGIN = re.compile(
+    r"\n\t\(Authenticated sender: (?P<login>[^\r\n]+)\)\r?\n"
+    r"\tby \S+ \([^()]*\) with (?:E|UTF8)SMTPS?A\b(?: id (?P<queue_id>\w+))?"
+)
 
 
 def is_this_machine(client: Address, ours: Address) -> bool:
@@ -45,6 +52,18 @@ class SmtpClient:
     def origin(self) -> str:
         """The address of whoever sent the mail to this site, as far as we know."""
         return self.told("ADDR") or str(self.address or "local")
+
+    def login_in(self, raw: bytes) -> str | None:
+        """XFORWARD has no word for a login, but Postfix can name it in its Received header.
+
+        After the queue, header_checks may have removed that and left one that a sender wrote, so
+        it must bear the queue id. Mail at delivery is its recipient's, whoever sent it.
+        """
+        if not self.told("ADDR") or self.protocol.startswith("LMTP"):
+            return None
+        received = first(split_fields(raw)[0], "received")
+        found = _WITH_LOGIN.search(received.decode(errors="replace"))
+        return found["login"] if found and found["queue_id"] == self.told("IDENT") else None
 
     def after_xclient(self, attributes: dict[str, str], settings: Settings) -> "SmtpClient":
         """The client whose place this one takes, with only that one's rights. Raises ValueError."""

@@ -51,6 +51,7 @@ class Transaction:
     result: Result | None = None
     answers: list[Reply] = field(default_factory=list)
     cause: str | None = None
+    login: str | None = None
 
     def envelope(self) -> Envelope:
         return Envelope(
@@ -58,9 +59,11 @@ class Transaction:
             self.recipients,
             self.client.origin,
             self.client.told("IDENT"),
+            self.login,
             may_reject=not self.client.has_queued,
             from_stranger=not self.client.trusted,
             smtp_client=self.client.for_spf(self.sender),
+            is_queued=self.client.has_queued,
         )
 
     def envelope_for(self, recipient: str) -> Envelope:
@@ -140,20 +143,24 @@ def _received(mail_id: str, client: SmtpClient, settings: Settings) -> bytes:
 async def _check_and_relay(proxy: Proxy, transaction: Transaction, on_reply: OnReply) -> str:
     """Leaves the replies in `transaction`, and returns the action taken."""
     settings, seconds, answers = proxy.settings, transaction.seconds, transaction.answers
-    result = await proxy.gate.check(transaction.upload.take(), transaction.envelope())
+    raw = transaction.upload.take()
+    if settings.brake != "off":
+        reader = proxy.services.reader
+        transaction.login = await reader.run_on_header(transaction.client.login_in, raw)
+    result = await proxy.gate.check(raw, transaction.envelope())
     transaction.result, mail = result, result.mail
     if mail.hops > MAX_HOPS or mail.own_hops >= MAX_OWN_HOPS:
         proxy.metrics.count("refusals", "loop", proxy.name)
         answers.append(replies.LOOPING)
         return "refused"
     if result.action in _REFUSALS:
-        answers.append(_REFUSALS[result.action])
+        answers.append(replies.BRAKED if result.is_braked else _REFUSALS[result.action])
         return result.action
     await result.tag_subject(proxy.services.reader)
     raw, spam = result.message, result.action == "tagged"
     head = (
         "".join([f"{name}: {value}\r\n" for name, value in result.add]).encode()
-        + _received(mail.id, transaction.client, settings)
+        + (b"" if result.is_submission else _received(mail.id, transaction.client, settings))
         + separator_before(raw)
     )
     assert transaction.onward is not None

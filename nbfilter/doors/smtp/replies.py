@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from nbfilter.doors.door import BRAKED_TEXT
+
 
 class Reply(NamedTuple):
     code: int
@@ -42,6 +44,7 @@ TOO_MANY_COMMANDS = reply(421, "4.7.0 Too many commands without mail")
 TIMED_OUT = reply(421, "4.4.2 Timed out waiting for you")
 OUR_FAULT = reply(451, "4.3.0 Local error, please retry")
 FILTER_DOWN = reply(451, "4.3.0 Spam filter unavailable, please retry")
+BRAKED = reply(451, f"4.7.1 {BRAKED_TEXT}")
 NEXT_HOP_DOWN = reply(451, "4.4.1 Mail server unreachable, please retry")
 OFFER_WITHDRAWN = reply(451, "4.3.3 Mail server changed its extensions, please retry")
 NOT_SET_UP = reply(451, "4.3.5 The spam filter is not set up for this client, please retry")

@@ -160,7 +160,7 @@ class SpamdSession(TrustedConnection):
         try:
             await read_message(self.stream, request, self.upload, settings.max_message_bytes)
         except OverLimit as over:
-            return self._over_limit(request, over)
+            return await self._over_limit(request, over)
         await (self._tell(request) if request.command == "TELL" else self._check(request))
         return None
 
@@ -168,14 +168,14 @@ class SpamdSession(TrustedConnection):
         self.door.refused_report(self.peer, code, cause)
         return RequestFailed(cause, code)
 
-    def _over_limit(self, request: Request, over: OverLimit) -> bytes:
+    async def _over_limit(self, request: Request, over: OverLimit) -> bytes:
         cause = "the message is too large" if over.limit == "size" else "too busy for its size"
         if request.command == "TELL":
             self.door.metrics.count("refusals", over.limit, self.door.name)
             code = os.EX_DATAERR if over.limit == "size" else os.EX_TEMPFAIL
             raise self._refuse_report(code, cause)
         envelope = Envelope(recipients=[request.user] if request.user else [])
-        self.door.over_limit(over.limit, envelope, over.size, "relayed")
+        await self.door.over_limit(over.limit, envelope, over.size, "relayed")
         if request.command in REWRITING:  # we cannot give it back, so the client must use its copy
             raise RequestFailed(cause, os.EX_TEMPFAIL)
         return _verdict_reply(request, rate(UNSCORED, self.door.settings), None)

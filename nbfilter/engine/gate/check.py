@@ -7,10 +7,14 @@ is to be done. It never raises and never waits long: in any trouble, the verdict
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from nbfilter import log
 from nbfilter.classifier.scoring.verdict import GTUBE_VERDICT, UNSCORED, has_effect
-from nbfilter.engine.gate import correspondents
+from nbfilter.engine.gate import correspondents, outgoing
 from nbfilter.engine.gate.result import Action, Envelope, Header, Result, figures
 from nbfilter.engine.gate.verdict import UNKNOWN_ORIGIN, Origin, result_for
 from nbfilter.engine.services import Services
@@ -22,6 +26,8 @@ from nbfilter.mail.sender.hops import Handover
 from nbfilter.settings.configuration import Configuration
 from nbfilter.settings.schema import Settings
 from nbfilter.store.timeout import StallProofTimeout
+
+T = TypeVar("T")
 
 SCORE_SECONDS = 2.5
 """How long mail in transit waits for Redis."""
@@ -100,6 +106,8 @@ class Gate:
     async def check(self, raw: bytes, envelope: Envelope) -> Result:
         """Decide what becomes of a message. Any bytes will do, with lines ending in CRLF or LF."""
         settings, reader = self.configuration.settings, self.services.reader
+        if envelope.login and settings.brake != "off":
+            return await self._check_outgoing(raw, envelope.login, envelope)
         started = time.perf_counter()
         seconds, results = {}, ""
         if settings.verify_senders and not envelope.login:  # first: cleaning may break a signature
@@ -125,6 +133,44 @@ class Gate:
             result.action = _action_for(result, settings)
             result.add = headers_to_add(result, settings, results)
             result.subject_tag = settings.subject_tag if result.action == "tagged" else ""
+        return result
+
+    async def _check_outgoing(self, raw: bytes, login: str, envelope: Envelope) -> Result:
+        services, settings = self.services, self.configuration.settings
+        started = time.perf_counter()
+        raw = await services.reader.run_on_header(_cleaned, raw, envelope, settings)
+        try:
+            # A user's mail is not signed yet, and so may fail a check that another milter made.
+            mail = await services.reader.read(
+                raw, replace(settings, authserv_ids=()), Handover(results=b"")
+            )
+        except Exception as bug:
+            self.crashed(bug)
+            mail, scored, was_read = unreadable(raw), None, time.perf_counter()
+        else:
+            was_read, is_wordy = time.perf_counter(), len(mail.feature_texts) > _MANY_FEATURES
+            async with self._turn_of_wordy_mail if is_wordy else nullcontext():
+                scored = await self._if_possible(partial(outgoing.score, services, mail, login))
+        result = await self._counted(scored or Result(mail), login, envelope)
+        if not result.is_suspect:
+            await self._note_correspondents(raw, login, envelope)
+        elif result.features and result.is_listed:  # so that the operator can mark it
+            services.recent.add_receipt(mail.id, result.features, services.store.hash_key)
+        result.message, result.remove = raw, headers_to_remove(settings)
+        result.seconds = {"read": was_read - started, "score": time.perf_counter() - was_read}
+        return result
+
+    async def check_unread(self, envelope: Envelope, size: int) -> Result | None:
+        """Mail that a door cannot keep is no way round the brake. None if that does not apply."""
+        if not envelope.login or self.configuration.settings.brake == "off":
+            return None
+        stand_in = unreadable(f"{size} {envelope.sender}".encode(errors="replace"))
+        return await self._counted(Result(stand_in), envelope.login, envelope)
+
+    async def _counted(self, result: Result, login: str, envelope: Envelope) -> Result:
+        result.is_submission = True
+        result.login = outgoing.user_of(login, self.configuration.settings)
+        await self._if_possible(partial(outgoing.count, self.services, envelope, result))
         return result
 
     async def _verified(self, raw: bytes, envelope: Envelope, settings: Settings) -> str:
@@ -197,18 +243,21 @@ class Gate:
         self.services.redis_failed(error)
 
     async def _note_correspondents(self, raw: bytes, login: str, envelope: Envelope) -> None:
-        """As far as Redis lets us. The user's message goes on regardless."""
+        message = raw, login, envelope.sender, envelope.recipients
+        await self._if_possible(partial(correspondents.note_submission, self.services, *message))
+
+    async def _if_possible(self, work: Callable[[], Awaitable[T]]) -> T | None:
+        """As far as Redis lets us. A user's message goes on regardless."""
         if self.services.outage.active:
-            return
+            return None
         try:
             async with StallProofTimeout(SCORE_SECONDS):
-                await correspondents.note_submission(
-                    self.services, raw, login, envelope.sender, envelope.recipients
-                )
+                return await work()
         except (StoreUnavailable, TimeoutError):
             self.metrics.count("errors", "redis")
         except Exception as bug:
             self.crashed(bug)
+        return None
 
     def _warn_of_ignored_results(self, cause: Ignored | None) -> None:
         if cause and cause not in self._warned_of:

@@ -12,6 +12,7 @@ from nbfilter.rules.domains import kept_traits
 from nbfilter.rules.names import normal, untagged
 from nbfilter.rules.replies import SentMessage, as_sent
 from nbfilter.settings.schema import Settings
+from nbfilter.store.recent.batches import HOUR_SECONDS
 from nbfilter.store.users import correspondents as stored
 from nbfilter.store.users.votes import DAY_SECONDS
 
@@ -76,13 +77,15 @@ class _Noted:
         await store.correspondents.add(model, self.hashes, domains, *times)
 
 
+def _users_writing(login: str, sender: str, settings: Settings) -> list[str]:
+    """Replies come to an address, so the sender's address is used too if the login is not one."""
+    return [login] if "@" in canonical(login, settings) else [login, sender]
+
+
 async def note_submission(
     services: Services, raw: bytes, login: str, sender: str, recipients: Sequence[str]
 ) -> None:
-    """Note the recipients of a message that a user has just sent. A bounce has no `sender`.
-
-    Replies come to an address, so the sender's address is used too if the login is not one.
-    """
+    """Note the recipients of a message that a user has just sent. A bounce has no `sender`."""
     settings = services.settings()
     if not (sender and settings.correspondent_days):
         return
@@ -91,10 +94,17 @@ async def note_submission(
     if not services.store.hash_key:
         await services.store.open()
     sent = sent._replace(addressees=list(recipients))
-    for user in [login] if "@" in canonical(login, settings) else [login, sender]:
+    for user in _users_writing(login, sender, settings):
         noted = _Noted(services, user)
         if noted.add(sent, int(time.time())):
             await noted.store()
+
+
+async def take_back(services: Services, login: str, sender: str, braked_at: int) -> None:
+    """Drop whomever a braked login wrote to in the hour that led to the brake."""
+    for user in _users_writing(login, sender, services.settings()):
+        model = services.model_of(user)
+        await services.store.correspondents.remove_since(model, braked_at - HOUR_SECONDS)
 
 
 async def wanted_since(services: Services, user: str) -> float:
@@ -120,9 +130,12 @@ async def note_sent_folder(
     if not messages:
         return 0
     now, counted, noted = int(time.time()), 0, _Noted(services, user)
+    settings, brakes = services.settings(), services.store.brakes
+    braked = [] if settings.brake == "off" else await brakes.periods(canonical(user, settings))
     for header, arrived in sorted(messages, key=itemgetter(1)):
         sent, sent_at = as_sent(header), min(arrived, now)
-        if sent and not _was_received(sent, user, services.settings()):
+        is_suspect = any(since - HOUR_SECONDS <= sent_at <= until for since, until in braked)
+        if sent and not (is_suspect or _was_received(sent, user, settings)):
             counted += noted.add(sent, sent_at)
     await noted.store(synced_until=sent_at)
     return counted

@@ -29,6 +29,8 @@ AFTER_MIDNIGHT = "after_midnight:"
 UNDELIVERED_ACTIONS = ("deferred", "aborted", "refused")
 RESULTS_COUNTED, RESULTS_ABSENT = "results_counted", "results_absent"
 DNS_FAILED, SPF_CHECKED, DKIM_ONLY = "dns_failed", "spf_checked", "dkim_only"
+OUTGOING_SENT, OUTGOING_SPAM, OUTGOING_STOPPED = "outgoing", "outgoing_spam", "outgoing_stopped"
+"""Tallies: the messages that went out, those of them that were spam, and what a brake stopped."""
 _UNFINISHED_ACTIONS = ("deferred", "aborted")
 _ORDINARY_ACTIONS = ("relayed", "tagged", "rejected", "classified")
 
@@ -121,6 +123,26 @@ def add_to_history(
     )
 
 
+def _add_outgoing_to_history(
+    services: Services, envelope: Envelope, result: Result, action: str, reply: str | None
+) -> None:
+    """Of honest mail we keep the envelope and the score, and nothing that the user wrote."""
+    settings = services.settings()
+    entry = entry_of(envelope, result, action, settings)
+    entry.login, entry.reply = _listed(result.login), _listed(reply)
+    if not result.is_suspect:
+        entry.subject, entry.evidence, entry.clues = "", (), ()
+    is_stopped, tallies = result.action != "relayed", []
+    if is_stopped:
+        tallies = [OUTGOING_STOPPED]
+    elif action == "relayed":
+        tallies = [OUTGOING_SENT, OUTGOING_SPAM] if entry.verdict == "spam" else [OUTGOING_SENT]
+    if result.is_listed:
+        will_return = action in _UNFINISHED_ACTIONS and not is_stopped
+        is_listed = settings.history_size > 0
+        services.recent.add_arrival(entry, tallies, is_listed=is_listed, will_return=will_return)
+
+
 def add_unread_to_history(
     services: Services, envelope: Envelope, action: str, reason: str, reply: str | None
 ) -> None:
@@ -165,8 +187,11 @@ def record(
     metrics.count("actions", action, door)
     for stage, taken in seconds.items():
         metrics.observe(stage, taken)
-    is_submission = result and result.is_submission
-    if result and not is_submission:
+    has_no_verdict = result and result.is_submission and not result.login
+    if result and result.login:
+        metrics.count("outgoing", verdict.verdict)
+        _add_outgoing_to_history(services, envelope, result, action, reply)
+    elif result and not result.is_submission:
         metrics.count("verdicts", verdict.verdict, door)
         add_to_history(services, envelope, result, action, reply)
     elif is_over_limit and not envelope.login:
@@ -180,14 +205,15 @@ def record(
         door=door,
         client=envelope.client,
         queue_id=envelope.queue_id,
+        login=result and (result.login or None),
         sender=envelope.sender,
         **{"from": mail and (mail.sender.address or None)},
         authentication=mail.sender.authentication if mail and mail.sender.checks else None,
         recipients=",".join(envelope.recipients),
         message_id=mail and mail.message_id,
         size=size,
-        verdict=None if is_submission else verdict.verdict,
-        score=None if is_submission else round(verdict.score, 2),
+        verdict=None if has_no_verdict else verdict.verdict,
+        score=None if has_no_verdict else round(verdict.score, 2),
         reason=result and result.reason,
         action=action,
         reply=reply,

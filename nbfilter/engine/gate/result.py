@@ -19,8 +19,9 @@ from nbfilter.rules.treatment import BY_CORRESPONDENTS
 from nbfilter.settings.schema import Settings
 from nbfilter.verifying.client import Client
 
-Action = Literal["relayed", "tagged", "rejected", "deferred"]
-"""Let the message go on; let it go on as spam; refuse it as spam; ask for it again later."""
+Action = Literal["relayed", "tagged", "rejected", "deferred", "held"]
+"""Let the message go on; let it go on as spam; refuse it as spam; ask for it again later; have the
+mail server keep it for the operator."""
 Header = tuple[str, str]
 """A name and a value of one line."""
 _LAST_DIGIT = 0.1
@@ -36,7 +37,7 @@ class Envelope:
     """The address of whoever sent the message to this site."""
     queue_id: str | None = None
     login: str | None = None
-    """Set if the client logged in to the mail server. Such mail gets no verdict."""
+    """Set if the client logged in to the mail server. Such mail is scored only for the brake."""
     may_reject: bool = False
     """Whether the sender still waits for an answer, so that a refusal makes no bounce."""
     from_stranger: bool = False
@@ -47,6 +48,12 @@ class Envelope:
     """Whether our server has put its Received header on the message. Results are believed by it."""
     smtp_client: Client | None = None
     """For SPF, if the door knows both the address and MAIL FROM of `client`."""
+    may_hold: bool = False
+    """Whether the door can have the mail server hold the message, under `queue_id`."""
+    is_queued: bool = False
+    """Whether mail that we defer waits in the queue of our own server."""
+    further_recipients: int = 0
+    """How many were left out of `recipients`, past max_recipients."""
 
 
 @dataclass(slots=True)
@@ -70,7 +77,12 @@ class Result:
     failure: Exception | None = None
     """Why there is no score: StoreUnavailable, or a bug of ours, which is logged already."""
     is_submission: bool = False
-    """A user's own outgoing mail, which is none of our business. It gets no headers."""
+    """A user's own outgoing mail. It gets no headers."""
+    login: str = ""
+    """The user who sent it, if the setting `brake` is on."""
+    is_braked: bool = False
+    is_listed: bool = True
+    """False for a stopped message that the history has already, or has too many of."""
 
     message: bytes = b""
     """What came in, less the headers that a sender must not write. Its line ends are unchanged."""
@@ -87,6 +99,11 @@ class Result:
     @property
     def reason(self) -> str:
         return "logged_in" if self.is_submission else self.verdict.reason
+
+    @property
+    def is_suspect(self) -> bool:
+        """Of outgoing mail: whether the operator needs to know what it says."""
+        return self.verdict.verdict == "spam" or self.is_braked
 
     def threshold(self, settings: Settings) -> float:
         """The score from which the message is spam."""

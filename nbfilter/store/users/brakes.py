@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import time
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -9,8 +10,9 @@ import msgspec
 from nbfilter.store.redis import keys, scripts
 from nbfilter.store.redis.client import Client
 from nbfilter.store.redis.scripts import for_lua
+from nbfilter.store.users.votes import DAY_SECONDS
 
-_KEPT_AFTER_RELEASE_SECONDS = 30 * 86400
+_KEPT_AFTER_RELEASE_SECONDS = 30 * DAY_SECONDS
 _NAME_BYTES = 10
 
 
@@ -23,8 +25,9 @@ class Sending(msgspec.Struct):
     points: int
     """What it counts towards the limit of spams."""
     recipients: int
-    held_as: str | None
-    """Its verdict and its queue id, if it is to be held in case of a brake."""
+    verdict: str
+    queue_id: str | None
+    """If a brake would leave it waiting in the mail server's queue."""
 
 
 class Limits(msgspec.Struct):
@@ -50,8 +53,10 @@ class Brake(msgspec.Struct):
 
 class Counted(NamedTuple):
     brake: Brake | None
-    tries: int
+    is_new: bool
+    """Whether this message set the brake."""
     is_kept: bool
+    """Whether it is among the brake's first `kept` messages, and no retry of one."""
 
 
 def _keys_of(login: str) -> keys.BrakeKeys:
@@ -69,10 +74,10 @@ class Brakes:
 
     async def count(self, login: str, sending: Sending, limits: Limits) -> Counted:
         """Count a message, and brake its login if that passes a limit, in one step."""
-        stored, tries, is_kept = await self._client.run(
+        stored, is_new, is_kept = await self._client.run(
             scripts.COUNT_OUTGOING, _keys_of(login), login, for_lua(sending), for_lua(limits)
         )
-        return Counted(_decoded(stored), tries, bool(is_kept))
+        return Counted(_decoded(stored), bool(is_new), bool(is_kept))
 
     async def release(self, login: str, now: int) -> Brake | None:
         """Returns the brake that was lifted. The login's hour starts afresh."""
@@ -86,11 +91,10 @@ class Brakes:
             for login, each in stored.items()
         }
 
-    async def held(self, login: str) -> list[tuple[str, str]]:
-        """The verdict and the queue id of each message that was held, also by earlier brakes."""
-        stored = await self._client.call("LRANGE", _keys_of(login).held, 0, -1)
-        pairs = (each.decode().partition(" ") for each in stored)
-        return [(verdict, queue_id) for verdict, _, queue_id in pairs]
+    async def held(self, login: str) -> dict[str, str]:
+        """By queue id, the verdict of each message that this brake or an earlier one held."""
+        stored = await self._client.call("HGETALL", _keys_of(login).held)
+        return {queue_id.decode(): verdict.decode() for queue_id, verdict in stored.items()}
 
     async def periods(self, login: str) -> list[tuple[int, float]]:
         """From when until when the login was braked lately, or still is."""
@@ -98,6 +102,12 @@ class Brakes:
         past = await self._client.call("HGETALL", _keys_of(login).past)
         ended = [(int(since), float(until)) for since, until in past.items()]
         return [*ended, (brake.since, math.inf)] if brake else ended
+
+    async def lately_voted_on(self, model: str) -> list[str]:
+        """The ids that count against a user's daily limit, today's and yesterday's."""
+        today = int(time.time()) // DAY_SECONDS
+        days = [keys.daily_lessons(model, day) for day in (today, today - 1)]
+        return [each.decode() for each in await self._client.call("SUNION", *days)]
 
     async def erase(self, login: str) -> bool:
         names = _keys_of(login)

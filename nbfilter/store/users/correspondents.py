@@ -60,6 +60,10 @@ class Correspondents:
             batch = for_lua([entries, since, most, lifetime])
             await self._client.run(scripts.CORRESPOND, [key], batch)
 
+    async def remove_since(self, model: str, since: float) -> None:
+        for key in keys_of(model):
+            await self._client.call("ZREMRANGEBYSCORE", key, since, "+inf")
+
     async def synced_until(self, model: str) -> float:
         key = keys.correspondents_domains(model)
         return float(await self._client.call("ZSCORE", key, SYNCED) or 0)

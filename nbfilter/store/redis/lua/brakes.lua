@@ -22,14 +22,13 @@ local function drop_until(time)
 end
 
 -- ARGV: the login, and a Sending and Limits of brakes.py.
--- Returns {the brake or false, the tries of this message, 1 if it is among those that are kept}.
+-- Returns a Counted of brakes.py.
 local function count()
   local login, mail, limits = ARGV[1], cmsgpack.unpack(ARGV[2]), cmsgpack.unpack(ARGV[3])
   drop_until(mail.time - limits.seconds)
   local tries = tonumber(redis.call('HGET', hour, mail.name) or 0) + 1
-  local is_retry = tries > 1 and tries <= limits.free_tries
   local points, recipients = mail.points, mail.recipients
-  if is_retry then points, recipients = 0, 0 end
+  if tries > 1 and tries <= limits.free_tries then points, recipients = 0, 0 end
 
   local stored = redis.call('HGET', brakes, login)
   local brake = stored and cmsgpack.unpack(stored)
@@ -43,25 +42,28 @@ local function count()
     }
   end
 
+  local is_new = brake and not stored
   local is_kept = not brake or brake.stopped < limits.kept
   if is_kept then
-    redis.call('HSET', hour, add('last', 1), cmsgpack.pack({mail.time, mail.name, points, recipients}))
+    local entry = cmsgpack.pack({mail.time, mail.name, points, recipients})
+    redis.call('HSET', hour, add('last', 1), entry)
     add('points', points)
     add('recipients', recipients)
     add(mail.name, 1)
   end
   redis.call('EXPIRE', hour, limits.seconds)
-  if not brake then return {false, tries, 1} end
+  if not brake then return {false, false, false} end
 
-  if is_kept and mail.held_as then
-    brake.held = brake.held + 1
-    redis.call('RPUSH', held, mail.held_as)
+  local is_first_stop = is_kept and (is_new or tries == 1)
+  if is_kept and mail.queue_id then
+    is_first_stop = redis.call('HSET', held, mail.queue_id, mail.verdict) == 1 or is_new
     redis.call('PERSIST', held)
+    if is_first_stop then brake.held = brake.held + 1 end
   end
-  if mail.held_as or not is_retry or brake.stopped == 0 then brake.stopped = brake.stopped + 1 end
+  if is_first_stop or not is_kept then brake.stopped = brake.stopped + 1 end
   stored = cmsgpack.pack(brake)
   redis.call('HSET', brakes, login, stored)
-  return {stored, tries, is_kept and 1 or 0}
+  return {stored, is_new, is_first_stop}
 end
 
 -- ARGV: unpacked below. Returns the brake, or false if there was none.
