@@ -12,7 +12,7 @@ from nbfilter import log
 from nbfilter.classifier.scoring.verdict import UNSCORED, has_effect
 from nbfilter.engine.gate.result import Envelope, Result
 from nbfilter.engine.services import Services
-from nbfilter.engine.users import canonical
+from nbfilter.engine.users import canonical, users_behind
 from nbfilter.mail.other_filter import other_verdict
 from nbfilter.mail.sender.authentication import Ignored
 from nbfilter.mail.sender.author import Sender
@@ -39,6 +39,13 @@ def _listed(text: str | None) -> str:
     return (text or "")[:MAX_LISTED_CHARS].encode(errors="replace").decode()
 
 
+def _reached(recipients: Sequence[str], settings: Settings) -> dict[str, list[str]]:
+    behind = {
+        _listed(each): list(map(_listed, users_behind(each, settings))) for each in recipients
+    }
+    return {each: users for each, users in behind.items() if users != [each]}
+
+
 def entry_of(envelope: Envelope, result: Result, action: str, settings: Settings) -> Entry:
     mail, verdict = result.mail, result.verdict
     return Entry(
@@ -63,14 +70,19 @@ def entry_of(envelope: Envelope, result: Result, action: str, settings: Settings
         co_authors=tuple(map(_listed, mail.sender.co_authors)),
         rule=result.rule,
         unapplied_rule=result.unapplied_rule,
+        reached=_reached(envelope.recipients, settings),
     )
 
 
-def _verdict_tallies(entry: Entry) -> list[str]:
+def verdict_tallies(entry: Entry) -> list[str]:
     start_of_hour = entry.time - entry.time % HOUR_SECONDS
     if time.localtime(start_of_hour).tm_yday == time.localtime(entry.time).tm_yday:
         return [entry.verdict]
     return [entry.verdict, AFTER_MIDNIGHT + entry.verdict]
+
+
+def score_tally(score: float) -> str:
+    return f"score{min(max(math.floor(score), SCORE_BINS[0]), SCORE_BINS[-1])}"
 
 
 def ignored_tally(cause: Ignored) -> str:
@@ -106,13 +118,13 @@ def add_to_history(
     entry.reply = _listed(reply)
     if settings.shadow:
         entry.other = other_verdict(result.message)
-    tallies = _verdict_tallies(entry)
+    tallies = verdict_tallies(entry)
     if settings.verify_senders:
         tallies.append(_verifying_tally(result.mail.sender))
     elif settings.authserv_ids:
         tallies.append(_results_tally(result.mail.sender))
     if has_effect(result.verdict) and not result.verdict.is_overruled:
-        tallies.append(f"score{min(max(math.floor(entry.score), SCORE_BINS[0]), SCORE_BINS[-1])}")
+        tallies.append(score_tally(entry.score))
     services.recent.add_arrival(
         entry,
         tallies,
@@ -154,9 +166,10 @@ def add_unread_to_history(
     made_up_id = secrets.token_hex(16)
     entry = Entry(made_up_id, int(time.time()), sender, recipients, "", "unscored", 0, action, ())
     entry.reason, entry.reply, entry.queue_id = reason, _listed(reply), _listed(envelope.queue_id)
+    entry.reached = _reached(envelope.recipients, services.settings())
     services.recent.add_arrival(
         entry,
-        [] if action in UNDELIVERED_ACTIONS else _verdict_tallies(entry),
+        [] if action in UNDELIVERED_ACTIONS else verdict_tallies(entry),
         is_listed=services.settings().history_size > 0,
         will_return=action == "deferred",
         has_lasting_queue_id=not envelope.may_reject,
