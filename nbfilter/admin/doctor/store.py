@@ -7,6 +7,7 @@ from typing import Any
 
 from nbfilter.admin.doctor.findings import Finding, Grade
 from nbfilter.admin.doctor.mail import check_recent_mail
+from nbfilter.admin.doctor.waves import check_retractions
 from nbfilter.admin.model import MAXMEMORY_SHARE, Stats, lessons_in, on_live_model, stats
 from nbfilter.classifier.scoring.verdict import MIN_LESSONS, MIN_LESSONS_TO_REJECT
 from nbfilter.engine.services import Services
@@ -128,7 +129,7 @@ async def check_redis_and_model(services: Services) -> list[Finding]:
     settings, store = services.settings(), services.store
     model = await stats(services)
     redis = await _servers(store, settings) + await _writes(store)
-    mail = await check_recent_mail(services)
+    mail = [*await check_recent_mail(services), *await check_retractions(services)]
     return list(dict.fromkeys([*redis, _readiness(model, settings), *_outdated(model), *mail]))
 
 

@@ -1,0 +1,266 @@
+"""Find a wave: the delivered copies and near copies of a message. Raises StoreUnavailable.
+
+Whoever wrote the message may hope that its report takes other people's mail away. So mail that is
+alike is still spared if it may be the original, or only shares a template or a footer with it.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nbfilter.admin.scope import Scope
+from nbfilter.admin.search import sole_match
+from nbfilter.classifier.features import HAM, SPAM
+from nbfilter.classifier.lessons.copies import is_alike, is_near_copy, likeness_keys
+from nbfilter.classifier.lessons.lesson import OPERATOR, Label, by, in_force
+from nbfilter.classifier.lessons.table import Lessons
+from nbfilter.engine.learning.reports import UnknownId
+from nbfilter.engine.services import Services
+from nbfilter.engine.users import users_behind
+from nbfilter.mail.identity import CONTENT_DIGITS, ID_PATTERN
+from nbfilter.mail.parse.addresses import registered_domain
+from nbfilter.mail.providers import is_provider
+from nbfilter.rules import names
+from nbfilter.store import SITE
+from nbfilter.store.recent.entries import Entry
+from nbfilter.store.recent.waves import Request
+
+_DELIVERED_ACTIONS = ("relayed", "tagged", "classified")
+_MAY_BE_ORIGINAL = "Its sender may have written the original."
+_MAY_BE_TEMPLATE = "It may only share a template or a footer with the message."
+
+
+class Delivery(NamedTuple):
+    """One message, as it went to one user."""
+
+    user: str
+    entry: Entry
+
+    @property
+    def was_tagged(self) -> bool:
+        """Spam is relayed in shadow mode."""
+        return self.entry.verdict == "spam" and self.entry.action != "relayed"
+
+
+@dataclass(frozen=True, slots=True)
+class Wave:
+    """All of it is within the scope that asked."""
+
+    id: str
+    subject: str
+    deliveries: list[Delivery]
+    """The oldest first, the message's own included."""
+    spared: list[tuple[Delivery, str]]
+    """What is alike but left alone, and why."""
+    reporters: set[str]
+    """The users who have reported their copy as spam."""
+    is_marked: bool
+    """Whether the operator has reported a copy as spam."""
+
+
+def _domain_of(address: str) -> str:
+    return address.rpartition("@")[2]
+
+
+def _author(entry: Entry) -> str:
+    """A domain answers for all its addresses, unless it is a mailbox provider's."""
+    domain = registered_domain(_domain_of(entry.from_address))
+    return entry.from_address if is_provider(domain) else domain
+
+
+def _is_same_mail(one: Entry, other: Entry) -> bool:
+    """This needs no sketch, which the entries of older releases lack."""
+    if one.id[:CONTENT_DIGITS] != other.id[:CONTENT_DIGITS]:
+        return False
+    return one.id == other.id or one.from_address == other.from_address != ""
+
+
+def _is_alike(one: Entry, other: Entry) -> bool:
+    if one.sketch and other.sketch and is_alike(one.sketch, other.sketch):
+        return True
+    return _is_same_mail(one, other)
+
+
+def _keys_of(entry: Entry) -> list[bytes]:
+    return [entry.id[:CONTENT_DIGITS].encode(), *likeness_keys(entry.sketch)]
+
+
+async def alike_entries(
+    services: Services, messages: Sequence[Entry], newest: int | None = None
+) -> list[tuple[Entry, list[Entry]]]:
+    """Each message with the delivered mail that is like it, in one pass over the `newest` entries.
+
+    A message that is like an earlier one among them is left out.
+    """
+    found: list[tuple[Entry, list[Entry]]] = []
+    numbers: dict[bytes, list[int]] = defaultdict(list)
+
+    def waves_of(entry: Entry) -> list[list[Entry]]:
+        near = {number for key in _keys_of(entry) for number in numbers.get(key, ())}
+        return [
+            alike for message, alike in map(found.__getitem__, near) if _is_alike(message, entry)
+        ]
+
+    for message in messages:
+        if not waves_of(message):
+            for key in _keys_of(message):
+                numbers[key].append(len(found))
+            found.append((message, []))
+    seen = 0
+    async for entry in services.store.history.newest_first(services.settings()):
+        if entry.action in _DELIVERED_ACTIONS and not entry.login:
+            for alike in waves_of(entry):
+                alike.append(entry)
+        if (seen := seen + 1) == newest:
+            break
+    return [(message, alike[::-1]) for message, alike in found]
+
+
+async def _known_for_ham(
+    services: Services, alike: Sequence[Entry], lessons: Mapping[str, Lessons]
+) -> set[bytes]:
+    """Those of the senders and the bait that other mail has shown the site to be mostly good."""
+    features_of = {
+        entry.id: list(filter(None, (entry.sketch.sender, entry.sketch.bait)))
+        for entry in alike
+        if entry.sketch
+    }
+    taught_here = Counter(
+        (feature, lesson.label)
+        for mail_id, features in features_of.items()
+        if (lesson := in_force(lessons[mail_id]))
+        for feature in features
+    )
+    asked = list({feature for features in features_of.values() for feature in features})
+    if not asked:
+        return set()
+    (site,) = await services.store.counts(b"".join(asked), [SITE])
+    return {
+        feature
+        for feature, cell in zip(asked, site.cells.tolist(), strict=True)
+        if cell[HAM] - taught_here[feature, "ham"]
+        >= max(cell[SPAM] - taught_here[feature, "spam"], 1)
+    }
+
+
+def _why_spared(message: Entry, other: Entry, first: Entry, known: set[bytes]) -> str | None:
+    """`first` is the oldest entry that is alike. No copy can come before its original."""
+    if other.id == message.id:
+        return None
+    is_verified, has_same_author = (
+        other.authentication == "verified",
+        _author(other) == _author(message),
+    )
+    if is_verified and has_same_author and message.authentication != "verified":
+        return _MAY_BE_ORIGINAL
+    if _is_same_mail(message, other) or not (message.sketch and (sketch := other.sketch)):
+        return None
+    is_known = sketch.sender in known and other.authentication != "failed"
+    if sketch.sender == message.sketch.sender:
+        return _MAY_BE_TEMPLATE if is_known and sketch.bait in known else None
+    if sketch.bait in known:
+        return _MAY_BE_TEMPLATE
+    if is_known or not is_near_copy(message.sketch, sketch):
+        return _MAY_BE_ORIGINAL
+    if is_verified and not has_same_author:
+        is_first = _author(other) == _author(first)
+        return _MAY_BE_ORIGINAL if is_first or sketch.has_own_links or not sketch.bait else None
+    return None
+
+
+async def _own_labels(
+    services: Services, deliveries: Sequence[Delivery]
+) -> dict[tuple[str, str], Label]:
+    """What each user has reported about their own copies, by user and id."""
+    store, ids_of = services.store, defaultdict(list)
+    for user, entry in deliveries:
+        ids_of[user].append(entry.id)
+    models = set(await store.users())
+    return {
+        (user, mail_id): lesson.label
+        for user, mail_ids in ids_of.items()
+        if (model := store.model_of(user)) in models
+        for mail_id, lessons in (await store.labels(model, mail_ids)).items()
+        if (lesson := by(model, lessons))
+    }
+
+
+async def wave_among(
+    services: Services, message: Entry, alike: Sequence[Entry], scope: Scope
+) -> Wave:
+    """Leaves out what its user or the operator has reported as ham."""
+    settings = services.settings()
+    lessons = await services.store.labels(SITE, list({entry.id for entry in alike}))
+    marks = {id: lesson.label for id in lessons if (lesson := by(OPERATOR, lessons[id]))}
+    known = await _known_for_ham(services, alike, lessons)
+    latest = {
+        (user, entry.id): Delivery(user, entry)
+        for entry in alike
+        for recipient in entry.recipients
+        for user in entry.reached.get(recipient) or users_behind(recipient, settings)
+        if scope.has(user) and marks.get(entry.id) != "ham"
+    }
+    labels = await _own_labels(services, list(latest.values()))
+    deliveries, spared = [], []
+    for copy, delivery in latest.items():
+        if labels.get(copy) == "ham":
+            continue
+        if why := _why_spared(message, delivery.entry, alike[0], known):
+            spared.append((delivery, why))
+        else:
+            deliveries.append(delivery)
+    reporters = {user for user, entry in deliveries if (user, entry.id) in labels}
+    is_marked = any(entry.id in marks for _, entry in deliveries)
+    return Wave(message.id, message.subject, deliveries, spared, reporters, is_marked)
+
+
+async def entries_within(services: Services, ids: Sequence[str], scope: Scope) -> dict[str, Entry]:
+    found = await services.store.history.search(
+        services.settings(), [], range(len(ids)), one_copy_of=ids, within=scope.who
+    )
+    return {entry.id: entry for _, entry in found.copies}
+
+
+async def find_wave(services: Services, name: str, scope: Scope) -> Wave:
+    """`name` is an id, or for the operator any text that only one message in the history has.
+
+    Raises UnknownId or BadInput. The wave of a message that the operator marked as ham is empty.
+    """
+    await services.store.open()
+    await services.recent.flush_everywhere(services.settings())
+    if not ID_PATTERN.fullmatch(name):
+        scope.require(names.SITE)
+        name = (await sole_match(services, name)).entry.id
+    if not (message := (await entries_within(services, [name], scope)).get(name)):
+        raise UnknownId("this message is not in the history")
+    mark = by(OPERATOR, (await services.store.record(SITE, name)).lessons)
+    if mark and mark.label == "ham":
+        return Wave(name, message.subject, [], [], set(), is_marked=False)
+    ((_, alike),) = await alike_entries(services, [message])
+    return await wave_among(services, message, alike, scope)
+
+
+async def due_by_reports(services: Services, wave: Wave) -> list[Delivery]:
+    """The copies that are retracted without anybody asking: each only once, so that an undo lasts.
+
+    Users' reports take a verified sender's mail only from their own domains.
+    """
+    needed = services.settings().retract_after_reports
+    if not (needed and (wave.is_marked or len(wave.reporters) >= needed)):
+        return []
+    answered = await services.store.retractions.answers()
+    domains = set(map(_domain_of, wave.reporters))
+    return [
+        Delivery(user, entry)
+        for user, entry in wave.deliveries
+        if (user, entry.id) not in answered and user not in wave.reporters
+        if entry.reason != "unfiltered" and not (entry.rule and entry.rule.action == "allow")
+        if wave.is_marked or entry.authentication != "verified" or _domain_of(user) in domains
+    ]
+
+
+async def deliveries_for(services: Services, request: Request) -> list[Delivery]:
+    """The copies that a request may move now. Raises UnknownId."""
+    wave = await find_wave(services, request.id, Scope(request.who))
+    return await due_by_reports(services, wave) if request.unread_only else wave.deliveries
