@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from nbfilter import log
+from nbfilter.admin.retractions import WaveWatch
 from nbfilter.engine.alias_file import alias_file
 from nbfilter.engine.learning.revising import PATIENCE_SECONDS
 from nbfilter.engine.learning.votes import settle_pending
@@ -160,6 +161,7 @@ class Upkeep:
                 self._every(_PROBE_SECONDS, self._watch_model),
                 self._every(_PRUNE_SECONDS, self._remove_abandoned_import),
                 self._every(_SETTLE_SECONDS, self._settle),
+                self._every(_SETTLE_SECONDS, WaveWatch(self._services).look),
                 self._every(_PRUNE_SECONDS, self._prune),
             ]
         await asyncio.gather(*duties)

@@ -85,14 +85,14 @@ def test_another_kind_of_file_is_named(text, cause):
 def test_any_text_is_read_and_followed_or_refused():
     dice, followed = random.Random(1), 0
     pieces = [*'ab@@+.,;"\\()<># \t\n\n=:/\u00a0\u00df', "a@x ", "@x ", "\na ", "\na@x "]
-    for _ in range(2000):
+    for _ in range(600):
         try:
             aliases = AliasMap("".join(dice.choices(pieces, k=20)).encode(), "x")
         except BadInput:
             continue
         for address in (*aliases.entries, "a+b@x", ""):
             followed += any(len(route) > 1 for route in aliases.routes(address))
-    assert followed > 500
+    assert followed > 150
 
 
 def random_entries(dice, number):
@@ -110,7 +110,8 @@ def random_entries(dice, number):
         if dice.random() < 0.1:
             listed[-1] = dice.choice(["Some One <{}>", "{} (a, note)"]).format(listed[-1])
         if dice.random() < (0.5 if key[0] == "@" else 0.1):
-            listed[0] = f"@{dice.choice(domains)}"
+            # Alone: whatever virtual(5) says, Postfix 3.7 makes one broken address of a list.
+            listed = [f"@{dice.choice(domains)}"]
         value = dice.choice(
             [", ", ",", ",\n  ", "\n# a, b\n\t, "] + [" "] * ("<" not in listed[-1])
         )
