@@ -131,7 +131,7 @@ def entries_at_the_limits():
         lines.append(f"all@wide{size}.example" + " one@away.example" * size)
         asked.append(f"all@wide{size}.example")
     lines += ["grows@odd.example grows+more@odd.example", "none@odd.example ,"]
-    lines += ['"needless"@odd.example a@odd.example', "dot@odd.example a@odd.example. # note"]
+    lines += ['"needless"@odd.example a@odd.example', "dot@odd.example a@odd.example., b # note"]
     return lines, [
         *asked,
         *[f"{name}@odd.example" for name in ("grows", "none", "needless", "dot")],
@@ -176,7 +176,8 @@ def test_mail_goes_where_postfix_delivers_it(keep, tmp_path):
 
     aliases = AliasMap(text.encode(), "example.org", "mx.example.org")
     ours = {address: delivered(aliases, address.replace('"', "")) for address in asked}
-    assert ours == {address: by_postfix[queue_ids.get(address)] for address in asked}
+    pairs = {address: (ours[address], by_postfix[queue_ids.get(address)]) for address in asked}
+    assert [(address, *pair) for address, pair in pairs.items() if pair[0] != pair[1]] == []
     sizes = [len(each) for each in ours.values()]
     assert (sizes[:4], sizes.count(0) > 5, sum(size > 1 for size in sizes) > 30) == (
         [1, 0, 1, 0],
