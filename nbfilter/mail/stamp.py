@@ -19,10 +19,10 @@ from nbfilter.mail.parse.headers import ESSENTIAL_FIELDS, Field
 from nbfilter.mail.sender.hops import is_delivery, is_internal
 from nbfilter.mail.sender.results import is_nbfilters
 
-_STAMP_ID = re.compile(rb"\bid=([0-9a-f]{32})\b")
+STAMP_ID = re.compile(rb"\bid=([0-9a-f]{32})\b")
 _MAX_TAG_WORDS = 4
 _SUPPLIED_BY_SERVERS = (b"to", b"date", b"message-id")
-_MAY_HAVE_BEEN_ADDED = [
+MAY_HAVE_BEEN_ADDED = [
     names for count in range(4) for names in combinations(_SUPPLIED_BY_SERVERS, count)
 ]
 
@@ -76,7 +76,7 @@ def _possible_tags(subject: str, own_tag: str) -> Iterator[str]:
 
 def _proven_tag(identity: Identity, stamp: str, content: str, own_tag: str) -> str | None:
     """What must be taken off the subject for the message to have the stamp's id, if that can be."""
-    sendings = map(identity.sending_digits, _MAY_HAVE_BEEN_ADDED)
+    sendings = map(identity.sending_digits, MAY_HAVE_BEEN_ADDED)
     if stamp[CONTENT_DIGITS:] not in sendings:
         return None
     if stamp.startswith(content):
@@ -91,7 +91,7 @@ def as_first_seen(identity: Identity, fields: list[Field], own_tag: str) -> Seen
     content, sending = identity.content_digits(identity.subject), identity.sending_digits()
     claims = []
     stamp_at = next((at for at, (name, _) in enumerate(fields) if name == "x-nbfilter"), None)
-    if stamp_at is not None and (found := _STAMP_ID.search(fields[stamp_at][1])):
+    if stamp_at is not None and (found := STAMP_ID.search(fields[stamp_at][1])):
         results = _results_beside(fields, stamp_at)
         stamp, fields = found[1].decode(), _without_later_fields(fields, stamp_at)
         if (tag := _proven_tag(identity, stamp, content, own_tag)) is not None:
