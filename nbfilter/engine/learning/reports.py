@@ -12,10 +12,10 @@ from nbfilter.engine.gate.verdict import model_verdict
 from nbfilter.engine.learning import votes
 from nbfilter.engine.learning.mailboxes import forget_synced
 from nbfilter.engine.learning.receipts import as_first_seen, features_by_id
-from nbfilter.engine.learning.spellings import join_older_models
+from nbfilter.engine.learning.spellings import join_older_models, models_of_aliases
 from nbfilter.engine.learning.teaching import Report, teach_site, teach_user
 from nbfilter.engine.services import Services
-from nbfilter.engine.users import canonical
+from nbfilter.engine.users import canonical, check_is_user
 from nbfilter.errors import NbfilterError, StoreUnavailable
 from nbfilter.mail.reading import Mail
 from nbfilter.store import SITE
@@ -37,11 +37,22 @@ class Outcome:
     """The verdicts that the message went out with, which may have been long before."""
 
 
+async def _take_back(services: Services, model: str, mail_id: str) -> bool:
+    """Whether the model had a report about this message."""
+    if not (lesson := by(model, (await services.store.record(model, mail_id)).lessons)):
+        return False
+    undo = Report(mail_id, None, lesson.features)
+    effect, _ = await teach_user(services.store, model, undo, services.settings())
+    return effect.result == "forgotten"
+
+
 async def _report(
     services: Services, mail_or_id: Mail | str, label: Label | None, user: str | None
 ) -> Outcome:
     store = services.store
     await store.open()  # after an import, receipts and users' models go by another key
+    if user and label:
+        check_is_user(user, services.settings())
     if user:
         await join_older_models(services, user)
     model = services.model_of(user) if user else None
@@ -62,8 +73,12 @@ async def _report(
         effect, share = await teach_user(store, model, reported, services.settings())
     else:
         (effect,) = await teach_site(store, [reported])
+    result = effect.result
+    for older in await models_of_aliases(services, user) if user else ():
+        if await _take_back(services, older, mail.id) and not label:
+            result = "forgotten"
     after = await model_verdict(services, mail, features, model)
-    return Outcome(mail.id, effect.result, before, after, share, delivered)
+    return Outcome(mail.id, result, before, after, share, delivered)
 
 
 def _count(services: Services, outcome: Outcome, label: Label | None, user: str | None) -> None:
@@ -126,15 +141,13 @@ async def forget_user(
     store, settings = services.store, services.settings()
     await store.open()
     await join_older_models(services, user)
-    model = services.model_of(user)
-    forgotten = await forget_synced(store, model, since)
-    for mail_id in await store.mail_ids(model, since):
-        if lesson := by(model, (await store.record(model, mail_id)).lessons):
-            undo = Report(mail_id, None, lesson.features)
-            effect, _ = await teach_user(store, model, undo, settings)
-            forgotten += effect.result == "forgotten"
-    await votes.settle_pending(store, model, settings, older_than=-1)
-    forgotten += await votes.withdraw_all(store, model, since, settings)
+    forgotten = 0
+    for model in (services.model_of(user), *await models_of_aliases(services, user)):
+        forgotten += await forget_synced(store, model, since)
+        for mail_id in await store.mail_ids(model, since):
+            forgotten += await _take_back(services, model, mail_id)
+        await votes.settle_pending(store, model, settings, older_than=-1)
+        forgotten += await votes.withdraw_all(store, model, since, settings)
     if client:
         log.event("user_undone", client=client, user=canonical(user, settings), lessons=forgotten)
     return forgotten

@@ -16,16 +16,25 @@ from nbfilter.engine.learning.mailboxes import withdraw
 from nbfilter.engine.learning.revising import attempts
 from nbfilter.engine.learning.teaching import Report, teach_user
 from nbfilter.engine.services import Services
-from nbfilter.engine.users import canonical, older_names, plain, spellings
+from nbfilter.engine.users import aliases_of, canonical, older_names, plain, spellings
 from nbfilter.settings.schema import Settings
 from nbfilter.store import SITE
 from nbfilter.store.model.commits import Change
 from nbfilter.store.store import Store
 
 
-def older_models(services: Services, address: str) -> list[str]:
-    """For nearly all addresses there are none."""
-    return list(map(services.store.model_of, older_names(address, services.settings())))
+async def models_of_aliases(services: Services, address: str) -> list[str]:
+    """Those with lessons from before `aliases_file` led their address to this user alone.
+
+    They are never joined to the user's, since an alias may yet become a user again.
+    """
+    store, settings = services.store, services.settings()
+    if not settings.aliases_file:
+        return []
+    user = canonical(address, settings)
+    aliases = [*older_names(address, settings), *aliases_of(user, settings)]
+    models = {store.model_of(each) for each in aliases if canonical(each, settings) == user}
+    return [each for each in await store.users() if each in models] if models else []
 
 
 def is_spelling_of(name: str, user: str, settings: Settings) -> bool:

@@ -31,6 +31,7 @@ from nbfilter.engine.learning.revising import FEATURES_A_STEP, attempts, feature
 from nbfilter.engine.learning.spellings import join_older_models
 from nbfilter.engine.learning.teaching import Effect, Report, teach_site, teach_user
 from nbfilter.engine.services import Services
+from nbfilter.engine.users import check_is_user
 from nbfilter.errors import NotMail
 from nbfilter.sources.batches import ReadMessage, ReadOptions, read_batches
 from nbfilter.sources.item import Item
@@ -238,6 +239,8 @@ async def train(
     unmixed_at_start = await unmixed_lessons(store)
     reading = ReadOptions(store.hash_key, settings)
     if user:
+        if any(item.label for item in items):
+            check_is_user(user, settings)
         await join_older_models(services, user)
     with closing(read_batches(items, reading, fetch)) as batches:
         for batch in batches if user else _gathered(batches):

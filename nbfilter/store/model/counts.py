@@ -161,7 +161,19 @@ class CountReader:
         hash_key: bytes,
         question: Question | None = None,
     ) -> tuple[Counts, Counts | None, list[Any]]:
-        """The site's counts, the user's if they have lessons, and the raw answer.
+        site, own, raw = await self.with_models(
+            features, [user] if user else [], hash_key, question
+        )
+        return site, own.get(user or ""), raw
+
+    async def with_models(
+        self,
+        features: Features,
+        models: Sequence[str],
+        hash_key: bytes,
+        question: Question | None = None,
+    ) -> tuple[Counts, dict[str, Counts], list[Any]]:
+        """The site's counts, those of the models that have lessons, and the raw answer.
 
         With a question it is for mail on its way, and may go to a replica.
         """
@@ -170,9 +182,7 @@ class CountReader:
         uncached = wanted.take(cached.missing)
         from_replica = question is not None
         request = _Request(features.packed, from_replica, cached.version, pack(uncached), question)
-        (site, *of_user), raw_answer = await self._read(
-            [SITE, user] if user else [SITE], hash_key, request
-        )
+        (site, *others), raw_answer = await self._read([SITE, *models], hash_key, request)
         if site.version and site.version == cached.version:
             site_cells = cached.cells
             site_cells[cached.missing] = fetched = site.cells(len(uncached))
@@ -180,5 +190,6 @@ class CountReader:
         else:
             site_cells = site.cells(len(wanted))
             self._cache.add(site.version, wanted, site_cells)
-        own = next((reply.counts(wanted) for reply in of_user if reply.ham + reply.spam), None)
+        pairs = zip(models, others, strict=True)
+        own = {model: reply.counts(wanted) for model, reply in pairs if reply.ham + reply.spam}
         return Counts(site.ham, site.spam, site_cells), own, raw_answer
