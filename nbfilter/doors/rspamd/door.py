@@ -28,7 +28,7 @@ from nbfilter.doors.memory import NoRoom
 from nbfilter.doors.rspamd import protocol
 from nbfilter.doors.rspamd.protocol import envelope_of, message_of, reporter_of
 from nbfilter.doors.symbols import rate
-from nbfilter.errors import NotMail, StoreUnavailable
+from nbfilter.errors import BadInput, NotMail, StoreUnavailable
 from nbfilter.settings.endpoints import ip_address, within
 
 _LABELS: dict[str, Label] = {"/learnspam": "spam", "/learnham": "ham"}
@@ -122,7 +122,7 @@ async def fuzzy(request: web.Request) -> web.Response:
 
 def _status_and_cause(request: web.Request, error: Exception) -> tuple[int, str]:
     connection, door = connection_of(request), request.app[DOOR]
-    if isinstance(error, Refusal | NotMail):
+    if isinstance(error, Refusal | NotMail | BadInput):
         return error.status if isinstance(error, Refusal) else 400, str(error)
     if isinstance(error, web.HTTPException):
         cause = "only GET /ping and POST /checkv2, /learnspam and /learnham are supported"

@@ -80,6 +80,7 @@ def envelope_of(request: web.Request) -> Envelope:
         queue_id=queue_id,
         login=None if at_delivery else _text(headers.get("User", "")) or None,
         may_reject=not at_delivery,
+        at_delivery=at_delivery,
         own_received="absent" if is_before_received else "unproven",
         smtp_client=Client(client, helo, sender) if client and "From" in headers else None,
     )

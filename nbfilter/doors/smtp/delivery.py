@@ -39,6 +39,7 @@ class Transaction:
     client: SmtpClient
     sender: str
     upload: Upload
+    is_lmtp: bool = False
     recipients: list[str] = field(default_factory=list)
     turned_away: int = 0
     untaken: int = 0
@@ -61,6 +62,7 @@ class Transaction:
             self.client.told("IDENT"),
             self.login,
             may_reject=not self.client.has_queued,
+            at_delivery=self.is_lmtp,
             from_stranger=not self.client.trusted,
             smtp_client=self.client.for_spf(self.sender),
             is_queued=self.client.has_queued,

@@ -154,7 +154,7 @@ class Session(Connection):
             self.proxy.refused("size", self.client, sender=sender.address, size=size)
             return replies.TOO_LARGE
         self._refusal = None
-        transaction = Transaction(self.client, sender.address, Upload(self.proxy.held))
+        transaction = Transaction(self.client, sender.address, Upload(self.proxy.held), self.lmtp)
         self._transaction = transaction
         try:
             with self.proxy.asking_next_hop("mail", transaction.envelope):

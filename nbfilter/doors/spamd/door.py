@@ -25,7 +25,7 @@ from nbfilter.doors.spamd.requests import (
 from nbfilter.doors.symbols import Rating, rate
 from nbfilter.doors.trusted_connection import TrustedConnection
 from nbfilter.engine.gate.result import Envelope, Header, Result
-from nbfilter.errors import NotMail, StoreUnavailable
+from nbfilter.errors import BadInput, NotMail, StoreUnavailable
 from nbfilter.mail.editing import line_end_of, separator_before
 
 _PONG = b"SPAMD/1.5 0 PONG\r\n"
@@ -184,7 +184,7 @@ class SpamdSession(TrustedConnection):
         door = self.door
         try:
             outcome = await door.learn(self.upload.take(), request.label, request.user, self.peer)
-        except NotMail as error:
+        except (NotMail, BadInput) as error:
             raise self._refuse_report(os.EX_DATAERR, str(error)) from None
         except StoreUnavailable as error:
             door.metrics.count("errors", "redis")

@@ -235,7 +235,9 @@ def envelope_of(request: Request, mbox_line: bytes, message: bytes) -> Envelope:
     found = _EXIM_ENVELOPE.match(message) if mbox_line and request.command == "REPORT" else None
     if not found:  # Rspamd asks before the mail server has added its Received
         return Envelope(
-            recipients=user, own_received="absent" if request.may_be_rspamd else "unproven"
+            recipients=user,
+            at_delivery=True,
+            own_received="absent" if request.may_be_rspamd else "unproven",
         )
     sender, listed = (text.decode(errors="replace") for text in found.groups(b""))
     names_mailbox = "@" in (request.user or "")  # rather than an account such as "nobody"

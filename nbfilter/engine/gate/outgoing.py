@@ -11,7 +11,7 @@ from xxhash import xxh3_64_hexdigest
 
 from nbfilter import log
 from nbfilter.classifier.features import Counts, Features
-from nbfilter.classifier.lessons.lesson import Lesson, in_force, without
+from nbfilter.classifier.lessons.lesson import Lesson, in_force, mailbox_of, without
 from nbfilter.classifier.scoring.verdict import Verdict, decide
 from nbfilter.engine.gate import correspondents
 from nbfilter.engine.gate.result import Envelope, Result
@@ -45,9 +45,11 @@ async def _own_ham_votes(store: Store, model: str) -> list[Lesson]:
     mail_ids.update(await store.brakes.lately_voted_on(model))
     found = []
     async for _, record in store.records(SITE, list(mail_ids)):
-        vote, heir = in_force(record.lessons), in_force(without(model, record.lessons))
-        if vote and vote.reporter == model and vote.label == "ham":
-            found += [] if heir and heir.label == "ham" else [vote]
+        vote = in_force(record.lessons)
+        of_others = in_force(without(mailbox_of(model), without(model, record.lessons)))
+        is_seconded = of_others and of_others.label == "ham"
+        if vote and vote.reporter == model and vote.label == "ham" and not is_seconded:
+            found.append(vote)
     return found
 
 

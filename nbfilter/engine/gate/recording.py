@@ -9,10 +9,11 @@ import time
 from collections.abc import Mapping, Sequence
 
 from nbfilter import log
+from nbfilter.classifier.lessons.copies import sketch_of
 from nbfilter.classifier.scoring.verdict import UNSCORED, has_effect
 from nbfilter.engine.gate.result import Envelope, Result
 from nbfilter.engine.services import Services
-from nbfilter.engine.users import canonical, users_behind
+from nbfilter.engine.users import users_behind, users_of_all
 from nbfilter.mail.other_filter import other_verdict
 from nbfilter.mail.sender.authentication import Ignored
 from nbfilter.mail.sender.author import Sender
@@ -107,7 +108,7 @@ def _users(services: Services, recipients: Sequence[str], action: str) -> set[st
     """To whom a verdict was delivered. A door may not know the recipients."""
     if action in UNDELIVERED_ACTIONS:
         return set()
-    return {canonical(each, services.settings()) for each in recipients} or {""}
+    return set(users_of_all(recipients, services.settings())) or {""}
 
 
 def add_to_history(
@@ -116,6 +117,8 @@ def add_to_history(
     settings = services.settings()
     entry = entry_of(envelope, result, action, settings)
     entry.reply = _listed(reply)
+    if result.features and settings.history_size:
+        entry.sketch = sketch_of(result.features)
     if settings.shadow:
         entry.other = other_verdict(result.message)
     tallies = verdict_tallies(entry)
@@ -144,6 +147,8 @@ def _add_outgoing_to_history(
     entry.login, entry.reply = _listed(result.login), _listed(reply)
     if not result.is_suspect:
         entry.subject, entry.evidence, entry.clues = "", (), ()
+    elif result.features:
+        entry.sketch = sketch_of(result.features)
     is_stopped, tallies = result.action != "relayed", []
     if is_stopped:
         tallies = [OUTGOING_STOPPED]

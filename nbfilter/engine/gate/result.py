@@ -40,6 +40,8 @@ class Envelope:
     """Set if the client logged in to the mail server. Such mail is scored only for the brake."""
     may_reject: bool = False
     """Whether the sender still waits for an answer, so that a refusal makes no bounce."""
+    at_delivery: bool = False
+    """Whether the recipients are mailboxes, and so have passed the mail server's aliases."""
     from_stranger: bool = False
     """Whether an untrusted client wrote every byte: no server of ours has seen the message."""
     is_saved: bool = False
