@@ -43,7 +43,7 @@ def content(raw, keep_space=True):
 
 class Answer(NamedTuple):
     reply: str
-    """The SMTP reply, or "continue"."""
+    """The SMTP reply, the reason for holding the message, or "continue"."""
     added: dict
     changed: list
 
@@ -106,6 +106,8 @@ class MilterClient:
                 added[name] = value
             else:
                 changed.append((name, int.from_bytes(reply[1][:4]), value))
+        if reply[0] == b"q":  # its reason stands for the reply
+            assert self.reply() == (b"c", b"")
         return Answer(reply[1][:-1].decode() or "continue", added, changed)
 
     def send(self, raw, **given):
