@@ -53,7 +53,6 @@ class Store:
         self.client, self._migrates = client, migrates
         self.format, self.hash_key, self.seal = FORMAT, b"", b""
         self._reader = CountReader(client)
-        self.tokens = Tokens(client)
         self.workers, self.brakes = Workers(client), Brakes(client)
         self.votes, self.ledgers, self.moves = Votes(client), Ledgers(client), Moves(client)
         self.rules, self.correspondents = Rules(client), Correspondents(client)
