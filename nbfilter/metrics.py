@@ -59,7 +59,16 @@ COUNTERS: dict[str, tuple[str, str, tuple[str, ...]]] = {
     "errors": (
         "Failures by source.",
         "source",
-        ("redis", "redis_writes", "model_lost", "next_hop", "dns", "log", "internal"),
+        (
+            "redis",
+            "redis_writes",
+            "model_lost",
+            "next_hop",
+            "dns",
+            "aliases_file",
+            "log",
+            "internal",
+        ),
     ),
     "restarts": ("Child processes that died and were replaced.", "process", ("worker", "redis")),
 }

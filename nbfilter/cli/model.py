@@ -1,14 +1,14 @@
-"""`stats`, `export`, `import` and `prune`."""
+"""`stats`, `backup`, `restore`, `export`, `import` and `prune`."""
 
 import json
-import os
 import sys
-import tempfile
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 import click
 
+from nbfilter.admin.backups import FOLDER, back_up, replacing, restore_site
 from nbfilter.admin.model import (
     Stats,
     export_models,
@@ -18,10 +18,11 @@ from nbfilter.admin.model import (
     state_of,
     stats,
 )
-from nbfilter.cli.common import FILE, json_option, on_model, show, with_settings
+from nbfilter.cli.common import FILE, NamedPath, json_option, on_model, show, with_settings
 from nbfilter.engine.services import Services
 from nbfilter.errors import BadInput
 from nbfilter.settings.load import SettingSources
+from nbfilter.settings.schema import Settings
 
 
 def _show_model(model: Stats) -> None:
@@ -33,6 +34,22 @@ def _show_model(model: Stats) -> None:
     show(f"size      {model['bytes'] / 1e6:.1f} MB")
     show(f"users     {model['users']:,}")
     show(f"state     {state_of(model)}")
+
+
+def _show_written(file: Path) -> None:
+    show(f"Wrote {file}, {file.stat().st_size / 1e6:.1f} MB.")
+
+
+async def _replace_models(file: IO[bytes], services: Services, *, yes: bool) -> Stats:
+    model = await stats(services)
+    if any(model["messages"].values()) and sys.stdin.isatty() and not yes:
+        click.confirm(f"Replace the model of {lessons_in(model)}?", abort=True, err=True)
+    return await import_models(services, file)
+
+
+_yes_option = click.option(
+    "--yes", is_flag=True, help="On a terminal, do not ask before replacing a model."
+)
 
 
 @click.command("stats")
@@ -66,28 +83,42 @@ def export(sources: SettingSources, file: Path) -> None:
             return write(device)
     if not file.parent.is_dir():
         raise BadInput(f"cannot write {file}: there is no folder {file.parent}")
-    with tempfile.TemporaryDirectory(prefix=f".{file.name}.", dir=file.parent) as folder:
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
-            write(draft.file)
-            os.fsync(draft.fileno())
-        os.replace(draft.name, file)  # an earlier export survives a failure
-    return show(f"Wrote {file}, {file.stat().st_size / 1e6:.1f} MB.")
+    with replacing(file) as draft:
+        write(draft)
+    return _show_written(file)
 
 
 @click.command("import")
 @click.argument("file", type=click.File("rb"))
-@click.option("--yes", is_flag=True, help="On a terminal, do not ask before replacing a model.")
+@_yes_option
 @with_settings()
 def import_(sources: SettingSources, file: IO[bytes], yes: bool) -> None:
     """Replace all models with those in FILE. A damaged file changes nothing."""
+    _show_model(on_model(sources.load(), partial(_replace_models, file, yes=yes), writes=True))
 
-    async def work(services: Services) -> Stats:
-        model = await stats(services)
-        if any(model["messages"].values()) and sys.stdin.isatty() and not yes:
-            click.confirm(f"Replace the model of {lessons_in(model)}?", abort=True, err=True)
-        return await import_models(services, file)
 
-    _show_model(on_model(sources.load(), work, writes=True))
+@click.command()
+@click.argument("folder", type=NamedPath(path_type=Path, file_okay=False), default=FOLDER)
+@with_settings()
+def backup(sources: SettingSources, folder: Path) -> None:
+    """Write the settings, tokens and models to a new file in FOLDER.
+
+    The default is /var/backups/nbfilter. Older backups there are thinned out.
+    """
+    _show_written(back_up(sources, folder))
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@_yes_option
+@with_settings()
+def restore(sources: SettingSources, file: Path, yes: bool) -> None:
+    """Replace the settings, tokens and models with a backup's. A damaged file changes nothing."""
+
+    def replace_models(settings: Settings, export: IO[bytes]) -> None:
+        _show_model(on_model(settings, partial(_replace_models, export, yes=yes), writes=True))
+
+    restore_site(sources, file, replace_models, show)
 
 
 @click.command()

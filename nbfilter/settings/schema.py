@@ -229,8 +229,9 @@ class Settings:
     )
     brake_spams: Count = _setting(
         50,
-        "How many spams a login may send in an hour. A spam counts once for each recipient, up to "
-        "10, and a fifth as much if its probability is under 0.99.",
+        "How many spams a login may send in an hour. Each recipient of a spam counts as a fifth of "
+        "one. From a probability of 0.99, a message counts at least one for each of its first 10 "
+        "recipients.",
     )
     brake_recipients: Count = _setting(500, "How many recipients a login may write to in an hour.")
 

@@ -41,10 +41,13 @@ READING = [
     f"thresholds --for {USER}",
     "sync --dry-run --maildirs {maildirs}",
     "export {export}",
+    "backup {backups}",
+    "brakes",
     "doctor",
 ]
 WRITING = [
     "import --yes {export}",
+    "restore --yes {backup}",
     "train --spam {message}",
     "sync --maildirs {maildirs}",
     "forget {message}",
@@ -57,6 +60,7 @@ WRITING = [
     f"thresholds --for {USER} --spam-at 0.7",
     f"thresholds --for {USER} --remove",
     "prune",
+    f"release {USER}",
 ]
 OTHERS = {"serve", "config", "tokens", "evaluate", "completion"}
 """The daemon migrates, and the rest do not use Redis."""
@@ -104,7 +108,12 @@ def test_reading_answers_as_after_migrating_and_only_writing_migrates(
     export, mail_id = tmp_path / "model.gz", sink.messages[0].id
 
     def answer(line):
-        typed = line.format(message=message, id=mail_id, maildirs=site.pattern, export=export)
+        files = {
+            "export": export,
+            "backups": tmp_path,
+            "backup": max(tmp_path.glob("*.tar"), default=0),
+        }
+        typed = line.format(message=message, id=mail_id, maildirs=site.pattern, **files)
         done = CliRunner().invoke(nbfilter, [*shlex.split(typed), "--config", old.config])
         assert done.exit_code == 0 or line == "doctor", (line, done.output, done.exception)
         assert ("can no longer use it" in done.stderr) == (line in WRITING)
@@ -114,6 +123,7 @@ def test_reading_answers_as_after_migrating_and_only_writing_migrates(
     answers = {line: answer(line) for line in READING}
     assert contents(redis) == before
     assert json.loads(answers.pop("stats --json"))["format"] == FORMAT_OF[release]
+    assert answers.pop("backup {backups}").startswith("Wrote")
     assert "restart the daemon" in answers["doctor"]
     assert f"format {FORMAT_OF[release]}" in answers.pop("doctor")
     assert [mail_id in answers[line] for line in READING if "search" in line] == [1, 1, 0, 0]

@@ -11,6 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import cast
 
+from nbfilter.admin.doctor.aliases import check_aliases
 from nbfilter.admin.doctor.findings import Finding, Grade
 from nbfilter.admin.doctor.settings import (
     door_trust,
@@ -53,6 +54,7 @@ def _run_checks(
     doors: Check,
     hop: Check,
     store: Check,
+    aliases: Check,
     dns: Check = (),
 ) -> Iterator[Finding]:
     """The caller gives those that need a connection, which a daemon has and a command must make."""
@@ -60,6 +62,7 @@ def _run_checks(
         "relay": exposure(settings),
         "doors": chain(doors, door_trust(settings), shadow_mode(settings)),
         "tokens": tokens(settings, config_file),
+        "aliases": aliases,
         "next hop": hop,
         "resolver": dns,
         "redis": store,
@@ -116,6 +119,7 @@ def findings_from_outside(sources: SettingSources, greet: Greet) -> Iterator[Fin
         doors=doors_are_open(settings),
         hop=_next_hop_from_outside(settings, sources, greet),
         store=check_store(settings),
+        aliases=check_aliases(settings),
         dns=_resolver_from_outside(settings),
     )
 
@@ -170,5 +174,6 @@ async def findings_of_daemon(gate: Gate) -> list[Finding]:
     """All findings, the worst first. The daemon's own doors are open, or it would not run."""
     hop, store = await asyncio.gather(_next_hop_of_daemon(gate), _store_of_daemon(gate.services))
     settings, config_file = gate.configuration.settings, gate.configuration.config_file
-    found = _run_checks(settings, config_file, doors=(), hop=hop, store=store)
+    aliases = await asyncio.to_thread(check_aliases, settings) if settings.aliases_file else []
+    found = _run_checks(settings, config_file, doors=(), hop=hop, store=store, aliases=aliases)
     return sorted(found, key=lambda finding: finding.grade, reverse=True)
