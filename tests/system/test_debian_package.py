@@ -12,6 +12,7 @@ import pytest
 from tests.support import releases
 from tests.support.basics import ROOT
 from tests.support.servers.debian import RELEASES, Debian, package
+from tests.support.servers.mail_servers import recipes
 
 pytestmark = pytest.mark.trial
 
@@ -46,7 +47,8 @@ def test_install_upgrade_remove_and_purge(release):
         assert "mailboxes" in machine.shell("zcat /usr/share/man/man1/nbfilter-sync.1.gz")
         completed = machine.shell(
             "bash -c '. /usr/share/bash-completion/completions/nbfilter; "
-            "COMP_WORDS=(nbfilter doc) COMP_CWORD=1; _nbfilter_completion nbfilter; echo $COMPREPLY'"
+            "COMP_WORDS=(nbfilter doc) COMP_CWORD=1; _nbfilter_completion $0; echo $COMPREPLY' "
+            "nbfilter"
         )
         assert completed == "doctor\n"
 
@@ -63,7 +65,10 @@ def test_install_upgrade_remove_and_purge(release):
         assert not (machine.root / "usr/lib/nbfilter").exists()
         machine.shell(f"test -s {SETTINGS} -a -d /var/lib/nbfilter/redis")
         machine.shell("apt-get purge --yes nbfilter")
-        assert machine.shell("find /etc /var/lib /var/spool /usr -name '*nbfilter*'") == ""
+        assert (
+            machine.shell("find /etc /var/lib /var/spool /var/backups /usr -name '*nbfilter*'")
+            == ""
+        )
 
 
 def install_with_pip(machine, checkout):
@@ -74,13 +79,10 @@ def install_with_pip(machine, checkout):
         re.DOTALL,
     )
     machine.shell("python3 -m venv --without-pip /opt/nbfilter")
-    uv = Path(sys.executable).with_name("uv")
+    install = "pip install --quiet --system-certs --python /usr/bin/python3 --python-version 3.11.2"
+    install += " --link-mode copy --prefix made --constraint requirements-dev.txt ."
     subprocess.run(
-        [uv, "pip", "install", "--quiet", "--system-certs", "--python", "/usr/bin/python3"]
-        + ["--python-version", "3.11.2", "--link-mode", "copy", "--prefix", checkout / "made"]
-        + ["--constraint", "requirements-dev.txt", "."],
-        cwd=checkout,
-        check=True,
+        [Path(sys.executable).with_name("uv"), *install.split()], cwd=checkout, check=True
     )
     shutil.copytree(checkout, machine.root / "srv", dirs_exist_ok=True)
     machine.shell("cd /srv; cp -r made/bin made/lib /opt/nbfilter")
@@ -105,3 +107,23 @@ def test_it_takes_over_release_1_1_with_its_data(tmp_path):
         unit = machine.shell("systemctl show --property FragmentPath,UnitFileState nbfilter")
         assert "FragmentPath=/lib/systemd/" in unit
         assert "UnitFileState=enabled" in unit
+
+
+def test_the_nightly_backup_restores_the_site_on_a_new_machine(tmp_path):
+    state = "cd /etc/nbfilter; ls -l --time-style + *; cat * /var/lib/nbfilter/*token"
+    with Debian("bookworm") as old:
+        shutil.copytree(ROOT / "samples", old.root / "srv/samples")
+        old.install(package())
+        old.shell(f"{TRAIN}; echo 'spam_at = 0.8' >>{SETTINGS}")
+        old.shell("umask 077; echo NBFILTER_IMAP_PASSWORD=secret >/etc/nbfilter/sync.env")
+        old.shell("systemctl start nbfilter-backup")
+        (backup,) = (old.root / "var/backups/nbfilter").iterdir()
+        backup, before = Path(shutil.copy(backup, tmp_path)), (lessons(old), old.shell(state))
+    with Debian("trixie") as new:
+        shutil.copytree(ROOT / "samples", new.root / "srv/samples")
+        new.install(package())
+        shutil.copy(backup, new.root / "var/backups/nbfilter")
+        _, restore = recipes("operating.md", "Back up and restore")
+        new.shell(restore.replace("FILE", backup.name))
+        assert (lessons(new), new.shell(state)) == before
+        assert verdict_on_new_spam(new) == "spam"

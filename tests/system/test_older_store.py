@@ -62,6 +62,8 @@ WRITING = [
     "prune",
     f"release {USER}",
 ]
+MAY_FAIL = {"doctor", f"release {USER}"}
+"""An older store has findings, and no brakes."""
 OTHERS = {"serve", "config", "tokens", "evaluate", "completion"}
 """The daemon migrates, and the rest do not use Redis."""
 
@@ -115,7 +117,7 @@ def test_reading_answers_as_after_migrating_and_only_writing_migrates(
         }
         typed = line.format(message=message, id=mail_id, maildirs=site.pattern, **files)
         done = CliRunner().invoke(nbfilter, [*shlex.split(typed), "--config", old.config])
-        assert done.exit_code == 0 or line == "doctor", (line, done.output, done.exception)
+        assert done.exit_code == 0 or line in MAY_FAIL, (line, done.output, done.exception)
         assert ("can no longer use it" in done.stderr) == (line in WRITING)
         return models_in(export.read_bytes()) if line.startswith("export") else done.stdout
 
