@@ -16,6 +16,7 @@ from nbfilter.mail.features import body as body_features
 from nbfilter.mail.features import forgery
 from nbfilter.mail.features import sender as sender_features
 from nbfilter.mail.features import text as text_features
+from nbfilter.mail.features.bait import bait_features
 from nbfilter.mail.features.documents import document_features
 from nbfilter.mail.features.groups import FIRST_UNSHOWN, READER_MARKERS, UNSEEN_PREFIX, Groups
 from nbfilter.mail.features.harmful_files import harmful_file_features
@@ -89,6 +90,7 @@ def _features(
     of_documents = document_features(body)
     signs = forgery.false_origin_features(sender, fields, site) + harmful_file_features(parts, body)
     false_name, look_alike = forgery.posing_features(sender, fields, site)
+    bait, own_links = bait_features(parts, body, sender.domain)
     groups = Groups(
         sender=[f"sender:{sender.address}"] if sender.address else [],
         headers=headers,
@@ -130,6 +132,8 @@ def _features(
         forgery_source=forgery.source_features(signs, sender),
         reader_tally=READER_MARKERS,
         authentication_tally=["marker:authentication"] if sender.checks else [],
+        bait=bait,
+        own_links=own_links,
     )
     return groups, words.sequence
 
