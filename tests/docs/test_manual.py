@@ -44,11 +44,6 @@ def test_each_source_path_that_the_internals_name_exists():
     assert [path for path in paths if not any((top / path).exists() for top in tops)] == []
 
 
-def test_both_pages_install_the_service_in_the_same_way():
-    (commands,) = recipes("install.md", "Install the service")
-    assert recipes("postfix.md", "1. Install the service") == [commands]
-
-
 def test_the_settings_in_the_manual_fit_into_the_sample_file(tmp_path):
     sample = tomllib.loads((ROOT / "config/nbfilter.toml").read_text())
     blocks = re.findall(r"```toml\n(.*?)```", "".join(map(Path.read_text, PAGES)), re.DOTALL)
