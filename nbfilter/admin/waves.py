@@ -76,7 +76,7 @@ def _is_same_mail(one: Entry, other: Entry) -> bool:
     return one.id == other.id or one.from_address == other.from_address != ""
 
 
-def _is_alike(one: Entry, other: Entry) -> bool:
+def is_like(one: Entry, other: Entry) -> bool:
     if one.sketch and other.sketch and is_alike(one.sketch, other.sketch):
         return True
     return _is_same_mail(one, other)
@@ -98,9 +98,7 @@ async def alike_entries(
 
     def waves_of(entry: Entry) -> list[list[Entry]]:
         near = {number for key in _keys_of(entry) for number in numbers.get(key, ())}
-        return [
-            alike for message, alike in map(found.__getitem__, near) if _is_alike(message, entry)
-        ]
+        return [alike for message, alike in map(found.__getitem__, near) if is_like(message, entry)]
 
     for message in messages:
         if not waves_of(message):

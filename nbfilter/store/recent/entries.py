@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
@@ -178,6 +179,8 @@ def _sections(entry: Entry) -> bytes:
         domains = {"".join(names.domains_of(owner)[:1]) for owner in texts}
         (common,) = texts if len(texts) == 1 else domains if len(domains) == 1 else [names.SITE]
         texts.setdefault(common, []).extend(ids)
+    if entry.login:  # outgoing mail belongs to its sender's domain alone
+        texts = {"".join(names.domains_of(entry.login)[:1]): list(chain(*texts.values()))}
     return b"".join(
         heading(who) + searchable(" ".join(["", *dict.fromkeys(filter(None, own))])).encode()
         for who, own in texts.items()
