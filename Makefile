@@ -6,7 +6,7 @@ PYTEST = OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(VENV)/bin/pytest --nu
 
 PACKAGED = LICENSE README.md config debian docs nbfilter pyproject.toml requirements-dev.txt systemd
 
-.PHONY: run test trials lint deb lock
+.PHONY: run test trials lint fit deb lock
 
 run: $(VENV)/installed
 	exec $(VENV)/bin/nbfilter serve
@@ -22,6 +22,9 @@ lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
+
+fit: $(VENV)/installed-dev
+	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m fitting
 
 deb: build/deb/built
 

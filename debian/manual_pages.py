@@ -11,4 +11,4 @@ from nbfilter.cli.main import nbfilter
 context = click.Context(nbfilter)
 loaded = [nbfilter.get_command(context, name) for name in nbfilter.list_commands(context)]
 whole = click.Group("nbfilter", loaded, help=nbfilter.help, params=nbfilter.params)
-write_man_pages(whole, "nbfilter", version=version("nbfilter"), target_dir=sys.argv[1])
+write_man_pages("nbfilter", whole, version=version("nbfilter"), target_dir=sys.argv[1])

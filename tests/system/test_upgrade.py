@@ -131,5 +131,5 @@ def test_everything_is_there_after_the_upgrade_and_after_going_back(
     for command in GO_BACK.splitlines():
         site.shell(command, checkout_of_1_0)
     check_the_model(site, left)
-    assert [event["version"] for event in site.events("started")] == ["1.0.0", "1.1.0", "1.0.0"]
+    assert [event["version"] for event in site.events("started")] == ["1.0.0", "1.2.0", "1.0.0"]
     assert site.events("bug") == []
