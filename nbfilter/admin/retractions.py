@@ -221,8 +221,12 @@ async def waiting_waves(services: Services, scope: Scope) -> list[WaveState]:
     """
     await services.recent.flush_if_possible(services.settings())
     reports = (await _reports_of_a_day(services))[-_REPORTS_FOR_OVERVIEW:]
-    waves = await _reported_waves(services, reports, scope, _ENTRIES_FOR_OVERVIEW)
-    if not (waves := [wave for wave in waves if len(wave.deliveries) > 1]):
+    waves, listed = [], set[str]()
+    for wave in await _reported_waves(services, reports, scope, _ENTRIES_FOR_OVERVIEW):
+        if len(wave.deliveries) > 1 and wave.id not in listed:
+            waves.append(wave)
+            listed.update(entry.id for _, entry in wave.deliveries)
+    if not waves:
         return []
     answers = await services.store.retractions.answers()
     states = [await _state(services, wave, scope, answers) for wave in waves]

@@ -4,6 +4,7 @@ Whoever wrote the message may hope that its report takes other people's mail awa
 alike is still spared if it may be the original, or only shares a template or a footer with it.
 """
 
+import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ from nbfilter.store.recent.entries import Entry
 from nbfilter.store.recent.waves import Request
 
 _DELIVERED_ACTIONS = ("relayed", "tagged", "classified")
+_ENTRIES_A_TURN = 100
+"""Mail is served between turns."""
 _MAY_BE_ORIGINAL = "Its sender may have written the original."
 _MAY_BE_TEMPLATE = "It may only share a template or a footer with the message."
 
@@ -69,6 +72,12 @@ def _author(entry: Entry) -> str:
     return entry.from_address if is_provider(domain) else domain
 
 
+def _claims(entry: Entry) -> tuple[str, bool]:
+    """What could speak for its being an original."""
+    verified = _author(entry) if entry.authentication == "verified" else ""
+    return verified, bool(entry.sketch and entry.sketch.has_own_links)
+
+
 def _is_same_mail(one: Entry, other: Entry) -> bool:
     """This needs no sketch, which the entries of older releases lack."""
     if one.id[:CONTENT_DIGITS] != other.id[:CONTENT_DIGITS]:
@@ -82,7 +91,7 @@ def is_like(one: Entry, other: Entry) -> bool:
     return _is_same_mail(one, other)
 
 
-def _keys_of(entry: Entry) -> list[bytes]:
+def keys_of(entry: Entry) -> list[bytes]:
     return [entry.id[:CONTENT_DIGITS].encode(), *likeness_keys(entry.sketch)]
 
 
@@ -91,24 +100,24 @@ async def alike_entries(
 ) -> list[tuple[Entry, list[Entry]]]:
     """Each message with the delivered mail that is like it, in one pass over the `newest` entries.
 
-    A message that is like an earlier one among them is left out.
+    A message is left out if an earlier one among them has the same wave.
     """
     found: list[tuple[Entry, list[Entry]]] = []
     numbers: dict[bytes, list[int]] = defaultdict(list)
 
-    def waves_of(entry: Entry) -> list[list[Entry]]:
-        near = {number for key in _keys_of(entry) for number in numbers.get(key, ())}
-        return [alike for message, alike in map(found.__getitem__, near) if is_like(message, entry)]
+    def like(entry: Entry) -> list[tuple[Entry, list[Entry]]]:
+        near = [found[each] for each in {n for key in keys_of(entry) for n in numbers.get(key, ())}]
+        return [(message, alike) for message, alike in near if is_like(message, entry)]
 
     for message in messages:
-        if not waves_of(message):
-            for key in _keys_of(message):
+        if all(_claims(message) != _claims(earlier) for earlier, _ in like(message)):
+            for key in keys_of(message):
                 numbers[key].append(len(found))
             found.append((message, []))
     seen = 0
     async for entry in services.store.history.newest_first(services.settings()):
         if entry.action in _DELIVERED_ACTIONS and not entry.login:
-            for alike in waves_of(entry):
+            for _, alike in like(entry):
                 alike.append(entry)
         if (seen := seen + 1) == newest:
             break
@@ -192,24 +201,33 @@ async def wave_among(
     lessons = await services.store.labels(SITE, list({entry.id for entry in alike}))
     marks = {id: lesson.label for id in lessons if (lesson := by(OPERATOR, lessons[id]))}
     known = await _known_for_ham(services, alike, lessons)
-    latest = {
-        (user, entry.id): Delivery(user, entry)
-        for entry in alike
-        for recipient in entry.recipients
-        for user in entry.reached.get(recipient) or users_behind(recipient, settings)
-        if scope.has(user) and marks.get(entry.id) != "ham"
-    }
+    latest, why_spared = {}, {}
+    for number, entry in enumerate(alike, 1):
+        if number % _ENTRIES_A_TURN == 0:
+            await asyncio.sleep(0)
+        for recipient in entry.recipients if marks.get(entry.id) != "ham" else ():
+            for user in filter(
+                scope.has, entry.reached.get(recipient) or users_behind(recipient, settings)
+            ):
+                latest[user, entry.id] = Delivery(user, entry)
+                why_spared[user, entry.id] = _why_spared(message, entry, alike[0], known)
     labels = await _own_labels(services, list(latest.values()))
     deliveries, spared = [], []
     for copy, delivery in latest.items():
         if labels.get(copy) == "ham":
             continue
-        if why := _why_spared(message, delivery.entry, alike[0], known):
+        if why := why_spared[copy]:
             spared.append((delivery, why))
         else:
             deliveries.append(delivery)
-    reporters = {user for user, entry in deliveries if (user, entry.id) in labels}
-    is_marked = any(entry.id in marks for _, entry in deliveries)
+    reported = [  # the report of an imitation says nothing against its original
+        (user, entry)
+        for user, entry in deliveries
+        if entry.id in marks or (user, entry.id) in labels
+        if not _why_spared(entry, message, alike[0], known)
+    ]
+    reporters = {user for user, entry in reported if (user, entry.id) in labels}
+    is_marked = any(entry.id in marks for _, entry in reported)
     return Wave(message.id, message.subject, deliveries, spared, reporters, is_marked)
 
 
