@@ -45,6 +45,10 @@ def unpack(packed: bytes) -> Keys:
     return wide & _MASK
 
 
+def _seed(hash_key: bytes) -> int:
+    return int.from_bytes(hash_key[:8], "little")
+
+
 @dataclass(frozen=True, slots=True)
 class Features:
     sizes: tuple[int, ...]
@@ -57,7 +61,7 @@ class Features:
 
     @classmethod
     def of(cls, mail: Mail, hash_key: bytes) -> "Features":
-        seed, texts = int.from_bytes(hash_key[:8], "little"), mail.feature_texts
+        seed, texts = _seed(hash_key), mail.feature_texts
         unseen = _spans(mail.sizes, FEATURE_VERSION).unseen_words
         if hidden := texts[unseen]:
             texts = texts.copy()
@@ -68,6 +72,14 @@ class Features:
     @property
     def keys(self) -> Keys:
         return unpack(self.packed)
+
+    def has(self, text: bytes, hash_key: bytes) -> bool:
+        return xxh3_64_intdigest(text, _seed(hash_key)) & int(_MASK) in self.keys
+
+    def of_domain(self, domain: str) -> "Features":
+        """Under other keys, where the site's model counts what only this domain is to know."""
+        packed = pack(self.keys ^ np.uint64(int(domain, 16)))
+        return Features(self.sizes, packed, self.version, self.sequence)
 
     @property
     def group_sizes(self) -> Groups[int]:

@@ -2,6 +2,7 @@
 
 There are three ranks: the operator's report, users' reports, which are their votes, and what
 `sync` found in users' mailboxes. Among those of one rank, the majority's earliest is counted.
+That is among the lessons that reach the site. One that is held counts for its domain alone.
 
 A lesson is integer deltas to counts. Its record keeps them, so it can be taken away exactly.
 """
@@ -12,6 +13,7 @@ from typing import Literal
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from nbfilter.classifier.features import (
@@ -33,6 +35,25 @@ OPERATOR = ""
 """The reporter of a report that names no user."""
 MAILBOX_PREFIX = "mailbox:"
 
+Reach = Literal["site", "domain", "none"]
+
+
+class Terms(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
+    """What decides how far a lesson reaches. engine/learning/reach.py has the rules."""
+
+    domain: str = ""
+    """The hash of the reporter's."""
+    reach: Reach = "site"
+    needs_agreement: bool = False
+    """It is spam that another domain may want, as a verified sender's is."""
+    is_vouched_for: bool = False
+    """It is ham from a mailbox, and was answered or rescued."""
+    sponsor: str = ""
+    """The hash of the domain whose admin reported in the user's name."""
+
+
+NO_TERMS = Terms()
+
 
 class Lesson(msgspec.Struct, frozen=True, array_like=True):
     reporter: str
@@ -51,11 +72,21 @@ class Lesson(msgspec.Struct, frozen=True, array_like=True):
     """The same for the words of the most spam-like passage."""
     passage_weight: int = 0
     """What those get besides their group's weight."""
+    terms: Terms = NO_TERMS
 
     @classmethod
-    def bare(cls, reporter: str, label: Label, time: int) -> "Lesson":
+    def bare(cls, reporter: str, label: Label, time: int, terms: Terms = NO_TERMS) -> "Lesson":
         """A vote that only adds to the majority, because an earlier one has the features."""
-        return cls(reporter, label, time, (), (), b"")
+        return cls(reporter, label, time, (), (), b"", terms=terms)
+
+    @property
+    def reach(self) -> Reach:
+        return self.terms.reach
+
+    @property
+    def voice(self) -> str:
+        """An admin has one, in whoever's name they report."""
+        return self.terms.sponsor or self.reporter
 
     @property
     def is_bare(self) -> bool:
@@ -136,24 +167,51 @@ def without(reporter: str, lessons: Sequence[Lesson]) -> tuple[Lesson, ...]:
 
 
 def votes_for(label: Label, lessons: Sequence[Lesson]) -> list[Lesson]:
-    """The users' lessons with this label, earliest first."""
-    return [lesson for lesson in lessons if is_vote(lesson) and lesson.label == label]
+    """The users' lessons with this label, earliest first. A doubted one is left out."""
+    votes = filter(is_vote, lessons)
+    return [vote for vote in votes if vote.label == label and vote.reach != "none"]
 
 
-def from_mailboxes(label: Label | None, lessons: Sequence[Lesson]) -> list[Lesson]:
-    """The lessons from mailboxes with this label, earliest first."""
-    return [lesson for lesson in lessons if is_from_mailbox(lesson) and lesson.label == label]
+def from_mailboxes(label: Label, reach: Reach, lessons: Sequence[Lesson]) -> list[Lesson]:
+    """The lessons from mailboxes with this label and reach, earliest first."""
+    found = filter(is_from_mailbox, lessons)
+    return [lesson for lesson in found if lesson.label == label and lesson.reach == reach]
 
 
-def in_force(lessons: Sequence[Lesson]) -> Lesson | None:
-    """Which of a message's lessons is counted."""
+def _prevailing(lessons: Sequence[Lesson]) -> Lesson | None:
     if len(lessons) < 2:
         return lessons[0] if lessons else None
     if operators := by(OPERATOR, lessons):
         return operators
     highest = list(filter(is_vote, lessons)) or lessons
-    labels = Counter(lesson.label for lesson in highest)
+    labels = Counter(label for _, label in {(lesson.voice, lesson.label) for lesson in highest})
     return max(highest, key=lambda lesson: labels[lesson.label])
+
+
+def in_force(lessons: Sequence[Lesson]) -> Lesson | None:
+    """Which of a message's lessons is counted for the whole site."""
+    return _prevailing([lesson for lesson in lessons if lesson.reach == "site"])
+
+
+def word_of(domain: str, lessons: Sequence[Lesson]) -> Lesson | None:
+    """Which would be counted if the site had no other domain."""
+    own = [each for each in lessons if each.terms.domain == domain or each.reporter == OPERATOR]
+    return _prevailing(own)
+
+
+def all_counted(lessons: Sequence[Lesson]) -> list[Lesson]:
+    """What a message adds to the counts: the lesson in force, and one for a domain that holds it.
+
+    That has the domain's own features, and adds nothing to the model's totals.
+    """
+    counted = [site] if (site := in_force(lessons)) else []
+    held = [lesson for lesson in lessons if lesson.reach == "domain"]
+    if first := _prevailing(held):
+        reaching = [lesson for lesson in lessons if lesson.reach != "none"]
+        for domain in sorted({lesson.terms.domain for lesson in held} - {""}):
+            if (word := word_of(domain, reaching)) and word.reach == "domain":
+                counted.append(replace(first, packed=first.features.of_domain(domain).packed))
+    return counted
 
 
 def result_of(old: Lesson | None, label: Label | None) -> Result:

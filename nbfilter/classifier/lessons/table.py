@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
-from nbfilter.classifier.features import Counts, Features, Keys, RowFinder, Rows
+from nbfilter.classifier.features import SPAM, Counts, Features, Keys, RowFinder, Rows
 from nbfilter.classifier.lessons.lesson import (
+    NO_TERMS,
     Label,
     Lesson,
+    Terms,
+    all_counted,
     by,
     from_mailboxes,
-    in_force,
     with_lesson,
     without,
 )
@@ -44,6 +47,14 @@ class Table:
         rows = self._find(features)
         return Counts(self.ham, self.spam, self._cells.take(rows, axis=0))
 
+    def counts_under(self, terms: Terms, features: Features) -> Counts:
+        """What a lesson on these terms is weighed against: a held one, with its domain's too."""
+        site = self.counts(features)
+        if terms.reach != "domain" or not terms.domain:
+            return site
+        held = self.counts(features.of_domain(terms.domain)).cells
+        return Counts(site.ham, site.spam + int(held[:, SPAM].max(initial=0)), site.cells + held)
+
     def peek(self, features: Features) -> Counts:
         """The same, without making room for the message's features."""
         rows = [self._rows.get(key, 0) for key in features.keys.tolist()]
@@ -54,8 +65,9 @@ class Table:
             rows = self._find(lesson.features)
             cells, deltas = self._cells.take(rows, axis=0), lesson.deltas()
             self._cells[rows] = cells + deltas if sign > 0 else np.maximum(cells - deltas, 0)
-            self.ham = max(self.ham + sign * (lesson.label == "ham"), 0)
-            self.spam = max(self.spam + sign * (lesson.label == "spam"), 0)
+            if lesson.reach == "site":
+                self.ham = max(self.ham + sign * (lesson.label == "ham"), 0)
+                self.spam = max(self.spam + sign * (lesson.label == "spam"), 0)
 
     def revise(
         self,
@@ -65,20 +77,25 @@ class Table:
         features: Features,
         time: int = 0,
         before: weighted.Analysis | None = None,
+        terms: Terms | None = None,
     ) -> Lessons:
         """Replace `reporter`'s lesson among a message's `lessons`, or drop it if `label` is None.
 
         The new lesson is weighed against the model without the message. That analysis may be
-        passed as `before`, by a caller who has it.
+        passed as `before`, by a caller who has it. Without `terms`, it keeps those that it had.
         """
-        self._apply(in_force(lessons), -1)
+        for lesson in all_counted(lessons):
+            self._apply(lesson, -1)
         revised = without(reporter, lessons)
         if label:
+            terms = terms or (old.terms if (old := by(reporter, lessons)) else NO_TERMS)
             before = before or weighted.analyse(
-                features, self.counts(features), constants=self._constants
+                features, self.counts_under(terms, features), constants=self._constants
             )
-            revised = with_lesson(lessons, lesson_from(features, before, label, reporter, time))
-        self._apply(in_force(revised), +1)
+            lesson = lesson_from(features, before, label, reporter, time)
+            revised = with_lesson(lessons, replace(lesson, terms=terms))
+        for lesson in all_counted(revised):
+            self._apply(lesson, +1)
         return revised
 
     def withdraw_mailbox(self, lessons: Lessons, reporter: str) -> Lessons:
@@ -86,7 +103,7 @@ class Table:
         old = by(reporter, lessons)
         if not old:
             return lessons
-        heirs = [lesson for lesson in from_mailboxes(old.label, lessons) if lesson is not old]
+        heirs = [each for each in from_mailboxes(old.label, old.reach, lessons) if each is not old]
         if heirs and heirs[0].is_bare:
             lessons = self.revise(
                 lessons, heirs[0].reporter, old.label, old.features, heirs[0].time
@@ -100,6 +117,7 @@ class Table:
         label: Label | None,
         features: Features,
         time: int,
+        terms: Terms = NO_TERMS,
     ) -> Lessons:
         """As `revise`, for a reporter that is a mailbox.
 
@@ -111,10 +129,10 @@ class Table:
             lessons = self.withdraw_mailbox(lessons, reporter)
         if label is None:
             return lessons
-        agreeing = from_mailboxes(label, lessons)
+        agreeing = from_mailboxes(label, terms.reach, lessons)
         if agreeing and agreeing[0].reporter != reporter:
-            return with_lesson(lessons, Lesson.bare(reporter, label, time))
-        return self.revise(lessons, reporter, label, features, time)
+            return with_lesson(lessons, Lesson.bare(reporter, label, time, terms))
+        return self.revise(lessons, reporter, label, features, time, terms=terms)
 
 
 class PartialTable(Table):
