@@ -16,6 +16,7 @@ _MODULES = {
     "config": "serve",
     "train": "train",
     "sync": "sync",
+    "retract": "retract",
     "forget": "train",
     "allow": "rules",
     "block": "rules",
