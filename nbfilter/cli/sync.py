@@ -2,29 +2,23 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from functools import partial
-from pathlib import Path
-from typing import BinaryIO
+from collections.abc import Iterator
 
 import click
 
 from nbfilter.admin.model import Stats, lessons_in, stats
 from nbfilter.classifier.lessons.lesson import Label
 from nbfilter.classifier.scoring.verdict import MIN_LESSONS
-from nbfilter.cli.common import FILE, NamedPath, on_model, show, with_settings
-from nbfilter.cli.sources import progress_bar, secret_for, show_causes
+from nbfilter.cli.common import on_model, show, with_settings
+from nbfilter.cli.mailboxes import MailboxOptions, with_mailboxes
+from nbfilter.cli.sources import progress_bar, show_causes
 from nbfilter.engine.services import Services
-from nbfilter.engine.users import canonical
 from nbfilter.errors import BadInput
 from nbfilter.settings.load import SettingSources
-from nbfilter.settings.schema import Settings
-from nbfilter.sources.folder_roles import FolderRoles, Role
-from nbfilter.sources.imap import connection
-from nbfilter.sources.mailboxes.doveadm import Doveadm
+from nbfilter.sources.folder_roles import Role
 from nbfilter.sources.mailboxes.imap import ImapMailbox
 from nbfilter.sources.mailboxes.mailbox import Mailbox
-from nbfilter.sources.mailboxes.maildir import MaildirMailbox, find_maildirs
+from nbfilter.sources.mailboxes.maildir import MaildirMailbox
 from nbfilter.sync.choosing import DEFAULT_LIMIT, LABELS, Reason
 from nbfilter.sync.run import Run, SelfTest, Summary
 from nbfilter.sync.survey import Census
@@ -103,49 +97,6 @@ def _model_lines(summary: Summary, model: Stats) -> Iterator[str]:
             yield "That spam is only what users had to junk themselves, which is the hardest."
 
 
-def _listed_users(file: BinaryIO) -> list[str]:
-    """One on each line. Blank lines and those that start with # are passed over."""
-    try:
-        lines = [line.strip() for line in file.read().decode("utf-8-sig").splitlines()]
-    except UnicodeDecodeError as error:
-        raise BadInput(f"{file.name} is not in UTF-8") from error
-    users = [line for line in lines if line and not line.startswith("#")]
-    for user in users:
-        if not user.isprintable() or ":" in user:
-            raise BadInput(f"{file.name} must hold only users' names, one on each line")
-    if not users:
-        raise BadInput(f"{file.name} names no user")
-    return users
-
-
-def _through_master(
-    url: str, users: Sequence[str], roles: FolderRoles, max_bytes: int
-) -> list[Mailbox]:
-    if not users:
-        raise click.UsageError("IMAP cannot list users: name them with --users or --user")
-    address = connection.address_of(url)
-    secret = secret_for(f"{address.user} at {address.host}")
-    if secret.is_token:
-        raise BadInput("a master user logs in with a password: set NBFILTER_IMAP_PASSWORD")
-    connect = partial(connection.connect, address, secret)
-    return [ImapMailbox(user, connect, roles, max_bytes) for user in users]
-
-
-def _selected(
-    mailboxes: Sequence[Mailbox], only: Sequence[str], excluded: Sequence[str], settings: Settings
-) -> list[Mailbox]:
-    wanted, unwanted = ({canonical(user, settings) for user in some} for some in (only, excluded))
-    selected = [
-        mailbox
-        for mailbox in mailboxes
-        if (user := canonical(mailbox.user, settings)) not in unwanted
-        and (user in wanted or not only)
-    ]
-    if not selected:
-        raise BadInput("none of the mailboxes that were found is left to read: check the users")
-    return selected
-
-
 def _say_waiting() -> None:
     show("Waiting for another sync to end.", error=True)
 
@@ -171,28 +122,7 @@ async def _run(
 
 
 @click.command()
-@click.option(
-    "--maildirs",
-    multiple=True,
-    type=NamedPath(),
-    metavar="PATTERN",
-    help="Users' Maildirs. %d is the domain, %n the local part and %u both. May be repeated.",
-)
-@click.option("--doveadm", is_flag=True, help="This machine's Dovecot, in any format. Needs root.")
-@click.option(
-    "--dovecot-config", type=FILE, metavar="FILE", help="Dovecot's config file, for --doveadm."
-)
-@click.option("--imap", metavar="URL", help="Log in as a master user: imaps://MASTER@HOST[:PORT].")
-@click.option("--user", multiple=True, metavar="ADDRESS", help="Only this user. May be repeated.")
-@click.option(
-    "--users",
-    type=click.File("rb"),
-    metavar="FILE",
-    help="Only the users in FILE, one on each line.",
-)
-@click.option("--exclude", multiple=True, metavar="ADDRESS", help="Not this user. May be repeated.")
-@click.option("--junk-folder", multiple=True, metavar="NAME", help="Another name for Junk.")
-@click.option("--skip-folder", multiple=True, metavar="NAME", help="A folder to leave out.")
+@with_mailboxes
 @click.option(
     "--limit",
     type=click.IntRange(min=2),
@@ -202,20 +132,7 @@ async def _run(
 )
 @click.option("--dry-run", is_flag=True, help="Show what would be learned, and change nothing.")
 @with_settings()
-def sync(
-    sources: SettingSources,
-    maildirs: Sequence[str],
-    doveadm: bool,
-    dovecot_config: Path | None,
-    imap: str | None,
-    user: Sequence[str],
-    users: BinaryIO | None,
-    exclude: Sequence[str],
-    junk_folder: Sequence[str],
-    skip_folder: Sequence[str],
-    limit: int,
-    dry_run: bool,
-) -> None:
+def sync(sources: SettingSources, options: MailboxOptions, limit: int, dry_run: bool) -> None:
     """Learn from every user's mailbox. It only reads them.
 
     Ham is what a person answered, flagged, filed, or read and kept. Spam is what lies in Junk,
@@ -227,31 +144,10 @@ def sync(
       nbfilter sync --maildirs '/var/vmail/%d/%n/Maildir' --dry-run
       nbfilter sync --doveadm
     """
-    if [bool(maildirs), doveadm, bool(imap)].count(True) != 1:
-        raise click.UsageError("name the mailboxes with one of --maildirs, --doveadm and --imap")
-    if dovecot_config and not doveadm:
-        raise click.UsageError("--dovecot-config goes with --doveadm")
-    settings, roles = sources.load(), FolderRoles(junk_folder, skip_folder)
-    max_bytes = settings.max_message_bytes
-    named = list(dict.fromkeys([*user, *(_listed_users(users) if users else ())]))
-    mailboxes: Sequence[Mailbox]
-    unsearched: list[str] = []
-    if imap:
-        mailboxes = _through_master(imap, named, roles, max_bytes)
-    elif doveadm:
-        dovecot = Doveadm(dovecot_config)
-        owners = named or dovecot.users()
-        mailboxes = [ImapMailbox(owner, dovecot.connect, roles, max_bytes) for owner in owners]
-    else:
-        found = dict.fromkeys(
-            each for pattern in maildirs for each in find_maildirs(pattern, unsearched.append)
-        )
-        mailboxes = [MaildirMailbox(owner, path, roles, max_bytes) for owner, path in found]
-    selected = _selected(mailboxes, named, exclude, settings)
-    if named and len(selected) >= len(named):  # nobody who is wanted can be missing
-        unsearched.clear()
+    settings = sources.load()
+    mailboxes, unsearched = options.find(settings, MaildirMailbox, ImapMailbox)
     on_model(
         settings,
-        lambda services: _run(services, selected, unsearched, limit, dry_run),
+        lambda services: _run(services, list(mailboxes), unsearched, limit, dry_run),
         writes=not dry_run,
     )

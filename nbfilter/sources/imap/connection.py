@@ -1,4 +1,4 @@
-"""A read-only connection to an IMAP server, over verified TLS, for folders of any size.
+"""A connection to an IMAP server, over verified TLS, for folders of any size.
 
 Raises BadInput, except where a function says otherwise.
 """
@@ -116,7 +116,7 @@ class ImapSession:
     def __init__(self, name: str, connect: Callable[[], IMAPClient], max_bytes: int) -> None:
         self._name, self._connect, self._max_bytes = name, connect, max_bytes
         self._failures_in_a_row = 0
-        self._folder, self._count, self._validity = "", 0, 0
+        self._folder, self.count, self._validity = "", 0, 0
         with self.errors():
             self.client = connect()
 
@@ -127,16 +127,16 @@ class ImapSession:
         except (OSError, IMAPClientError, UnicodeError) as error:
             raise BadInput(f"{self._name}: {error}") from error
 
-    def select(self, folder: str) -> int:
-        """Open a folder read-only, and return its UIDVALIDITY."""
+    def select(self, folder: str, *, to_change: bool = False) -> int:
+        """Open a folder, read-only unless it is `to_change`, and return its UIDVALIDITY."""
         with self.errors():
             try:
-                selected = self.client.select_folder(folder, readonly=True)
+                selected = self.client.select_folder(folder, readonly=not to_change)
             except IMAPClientAbortError:
                 raise
             except (IMAPClientError, UnicodeError) as error:
                 raise FolderRefused(f"{self._name}: {error}") from error
-        self._folder, self._count = folder, selected[b"EXISTS"]
+        self._folder, self.count = folder, selected[b"EXISTS"]
         self._validity = int(selected[b"UIDVALIDITY"])
         return self._validity
 
@@ -148,17 +148,17 @@ class ImapSession:
         if self.select(self._folder) != validity:
             raise BadInput(f"{self._name}: the folder was replaced meanwhile: run this again")
 
-    def uids(self) -> list[int]:
-        """The UIDs of the messages that are not marked as deleted."""
-        if not self._count:
+    def uids(self, criteria: str = "ALL") -> list[int]:
+        """The UIDs of the messages that meet the `criteria`, and are not marked as deleted."""
+        if not self.count:
             return []
-        positions = ",".join(map(str, range(1, self._count + 1, UIDS_A_SEARCH)))
+        positions = ",".join(map(str, range(1, self.count + 1, UIDS_A_SEARCH)))
         found = set()
         with self.errors():
             # Positions shift when mail is expunged, so the ranges are given as UIDs.
             starts = sorted({1, *self.client.search(positions)})
             for start, end in zip(starts, [*starts[1:], "*"], strict=True):
-                found.update(self.client.search(f"UID {start}:{end} UNDELETED"))
+                found.update(self.client.search(f"UID {start}:{end} UNDELETED {criteria}"))
         return sorted(found)
 
     def fetch(

@@ -1,1 +1,1 @@
-"""Users' whole mailboxes, as `sync` sees them."""
+"""Users' whole mailboxes, as `sync` and `retract` see them."""

@@ -41,8 +41,8 @@ def _entry(folder: Folder, validity: int, uid: int, reply: Reply) -> MailboxEntr
     names = _lower_case(reply.get(b"FLAGS", ()))
     if "\\draft" in names:
         return None
-    answered_or_flagged = "\\answered" in names or "\\flagged" in names
-    flags = Flags("\\seen" in names, answered_or_flagged, not JUNK_KEYWORDS.isdisjoint(names))
+    answered, is_junk = "\\answered" in names, not JUNK_KEYWORDS.isdisjoint(names)
+    flags = Flags("\\seen" in names, answered or "\\flagged" in names, is_junk, answered)
     arrived, size = int(reply[b"INTERNALDATE"].timestamp()), reply.get(b"RFC822.SIZE", 0)
     place = f"{folder.mailbox.user} {folder.name} {validity} {uid}"
 
@@ -75,6 +75,8 @@ class ImapMailbox:
         self._open_session: ImapSession | None = None
         self._listed: dict[str, tuple[str, int]] = {}
         """For each folder, the server's name for it and its UIDVALIDITY."""
+        self.folders: dict[str, Folder] = {}
+        self._marked_as_junk: set[str] = set()
 
     def _client(self) -> IMAPClient:
         client = self._connect(self.user)
@@ -103,7 +105,14 @@ class ImapMailbox:
             levels = [*map(decoded, name.split(separator.decode()) if separator else [name])]
             as_prefix = name + (separator or b"").decode()
             if _CANNOT_BE_OPENED.isdisjoint(uses) and not as_prefix.startswith(foreign):
-                yield Folder(self, "/".join(levels), self._roles.of(levels, uses)), name
+                folder = Folder(self, "/".join(levels), self._roles.of(levels, uses))
+                if "\\junk" in uses:
+                    self._marked_as_junk.add(folder.name)
+                yield folder, name
+
+    def _uids(self, session: ImapSession, folder: Folder) -> list[int]:
+        """Those to list of the folder that is open."""
+        return session.uids()
 
     def entries(self, warn: Warn) -> Iterator[MailboxEntry]:
         session = self._session()
@@ -115,8 +124,8 @@ class ImapMailbox:
                     raise
                 warn(f"{error} ({folder.name})")
                 continue
-            self._listed[folder.name] = name, validity
-            for uid, reply in session.fetch(session.uids(), _LISTING, b"INTERNALDATE"):
+            self.folders[folder.name], self._listed[folder.name] = folder, (name, validity)
+            for uid, reply in session.fetch(self._uids(session, folder), _LISTING, b"INTERNALDATE"):
                 if not isinstance(reply, Missing) and (
                     entry := _entry(folder, validity, uid, reply)
                 ):

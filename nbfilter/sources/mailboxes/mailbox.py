@@ -1,4 +1,4 @@
-"""One user's mailbox as `sync` sees it, whichever way it is reached."""
+"""One user's mailbox as `sync` and `retract` see it, whichever way it is reached."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
@@ -26,6 +26,7 @@ class Flags(NamedTuple):
     seen: bool = False
     answered_or_flagged: bool = False
     junk: bool = False
+    answered: bool = False
 
 
 class Hashes(NamedTuple):

@@ -30,10 +30,11 @@ from nbfilter.sources.mailboxes.mailbox import (
 )
 from nbfilter.sources.stream import Stream, chunks_of, unpacked
 
-_WITH_MAIL = ("cur", "new")
+WITH_MAIL = ("cur", "new")
+KEYWORDS_FILE = "dovecot-keywords"
 _MAX_LEVELS = 30
-_MAX_KEYWORDS_BYTES = 4096
-_FILE_NAME = re.compile(r"(?P<base>(?:(?P<time>\d{9,10})\.)?.*?)(?:[:;!]2,(?P<flags>\w*))?", re.S)
+MAX_KEYWORDS_BYTES = 4096
+FILE_NAME = re.compile(r"(?P<base>(?:(?P<time>\d{9,10})\.)?.*?)(?:[:;!]2,(?P<flags>\w*))?", re.S)
 _SIZE_IN_NAME = re.compile(r",S=(\d{1,12})")
 _KEYWORD_LINE = re.compile(r"^(\d\d?) (\S+)", re.MULTILINE)
 
@@ -64,15 +65,19 @@ class _WholeMessage(NamedTuple):
         return raw
 
 
+def keywords_in(content: bytes) -> dict[str, str]:
+    """In file names, Dovecot writes a keyword as the letter that a folder's file gives it."""
+    names = {int(number): name for number, name in _KEYWORD_LINE.findall(content.decode("latin-1"))}
+    return {letter: names[at] for at, letter in enumerate(ascii_lowercase) if at in names}
+
+
 def _junk_letters(children: dict[str, os.DirEntry[str]]) -> str:
-    """In file names, Dovecot writes a keyword as the letter that this file gives it."""
-    keywords = children.get("dovecot-keywords")
-    if not (keywords and keywords.is_file(follow_symlinks=False)):
+    listed = children.get(KEYWORDS_FILE)
+    if not (listed and listed.is_file(follow_symlinks=False)):
         return ""
-    with open(keywords, encoding="latin-1") as file:
-        lines = _KEYWORD_LINE.findall(file.read(_MAX_KEYWORDS_BYTES))
-    numbers = [int(number) for number, name in lines if name.lower() in JUNK_KEYWORDS]
-    return "".join(letter for number, letter in enumerate(ascii_lowercase) if number in numbers)
+    with open(listed, "rb") as file:
+        keywords = keywords_in(file.read(MAX_KEYWORDS_BYTES))
+    return "".join(letter for letter, name in keywords.items() if name.lower() in JUNK_KEYWORDS)
 
 
 @lru_cache(maxsize=256)
@@ -81,11 +86,11 @@ def _flags(letters: str, junk_letters: str) -> Flags | None:
     if "T" in letters or "D" in letters:
         return None
     is_junk = any(letter in letters for letter in junk_letters)
-    return Flags("S" in letters, "R" in letters or "F" in letters, is_junk)
+    return Flags("S" in letters, "R" in letters or "F" in letters, is_junk, "R" in letters)
 
 
-def _entry(folder: Folder, file: os.DirEntry[str], junk_letters: str) -> MailboxEntry | None:
-    name = _FILE_NAME.fullmatch(file.name)
+def entry_of(folder: Folder, file: os.DirEntry[str], junk_letters: str) -> MailboxEntry | None:
+    name = FILE_NAME.fullmatch(file.name)
     assert name is not None  # it matches anything
     flags = _flags(name["flags"] or "", junk_letters)
     if not flags or file.name.startswith(".") or not file.is_file(follow_symlinks=False):
@@ -119,7 +124,7 @@ class MaildirMailbox:
         for name, child in sorted(children.items()):
             if name == "tmp" or not child.is_dir(follow_symlinks=False):
                 continue
-            if name in _WITH_MAIL:
+            if name in WITH_MAIL:
                 yield from self._messages(folder, child.path, _junk_letters(children))
             elif len(levels) < _MAX_LEVELS:
                 more = name[1:].split(".") if name.startswith(".") else [name]
@@ -132,7 +137,7 @@ class MaildirMailbox:
         with os.scandir(path) as files:
             for file in files:
                 with suppress(FileNotFoundError):  # its user has just moved or flagged it
-                    if entry := _entry(folder, file, junk_letters):
+                    if entry := entry_of(folder, file, junk_letters):
                         yield entry
 
     def headers(self, entries: Sequence[MailboxEntry]) -> list[Stored]:

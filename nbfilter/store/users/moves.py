@@ -27,8 +27,10 @@ class Move(msgspec.Struct, array_like=True, frozen=True):
     label: Label
     """What it would report if a user had made it: spam into Junk, and ham back out."""
     arrived: int
-    folders: tuple[str, ...]
-    """For each copy, where it was before it went to Junk."""
+    folders: tuple[int, ...]
+    """For each copy, a hash of the name of the folder from which it went to Junk."""
+    copies: int
+    """How many the mailbox had. If there are more while it is not done, one was half moved."""
     is_done: bool = False
     may_echo: bool = False
     """Whether it went through IMAP, where Sieve reports it as the user's."""

@@ -1,0 +1,1 @@
+"""`retract`: take a wave back out of users' mailboxes, and put it back again."""

@@ -1,0 +1,143 @@
+"""Move one user's copies of a message to Junk, or back. Raises BadInput and StoreUnavailable.
+
+Each move is in the journal before it is made, and what is left to do is worked out from where the
+copies lie. So it can be killed at any point and run again, in either direction.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from nbfilter.classifier.lessons.lesson import by
+from nbfilter.retraction.mailbox import Found, Movable, NotMoved
+from nbfilter.sources.mailboxes.mailbox import MailboxEntry, digest
+from nbfilter.store.recent.waves import Outcome, Request
+from nbfilter.store.store import Store
+from nbfilter.store.users.moves import Move
+
+_IN_SIGHT = ("inbox", "filed")
+
+
+@dataclass(slots=True)
+class Copies:
+    """Those of one message in one mailbox. There are several if its user has made more."""
+
+    store: Store
+    mailbox: Movable
+    model: str
+    id: str
+    found: Sequence[Found]
+    earlier: Move | None
+    dry_run: bool
+
+    def _lying_in(self, *roles: str) -> list[MailboxEntry]:
+        return [entry for entry, _ in self.found if entry.folder.role in roles]
+
+    @property
+    def is_read(self) -> bool:
+        return any(entry.flags.seen or entry.flags.answered for entry, _ in self.found)
+
+    @property
+    def folder(self) -> str:
+        """Where the one lies that its user is most likely to see."""
+        first, *_ = (
+            self._lying_in(*_IN_SIGHT) or self._lying_in("junk") or self._lying_in("ignored")
+        )
+        return first.folder.name
+
+    def _end_half_move(self) -> None:
+        """Without MOVE, a server has the message twice until the original is taken away."""
+        move, outside, junked = self.earlier, self._lying_in(*_IN_SIGHT), self._lying_in("junk")
+        if not move or move.is_done or len(outside) + len(junked) <= move.copies:
+            return
+        outside = [entry for entry in outside if digest(entry.folder.name) in move.folders]
+        if move.may_echo and outside and junked:
+            original = outside[0] if move.label == "spam" else junked[-1]
+            if not self.dry_run:
+                self.mailbox.end_move(original)
+            self.found = [each for each in self.found if each.entry is not original]
+
+    async def _make(self, move: Move, steps: Sequence[tuple[MailboxEntry, str]]) -> None:
+        if self.dry_run:
+            return
+        moves, fires_sieve = self.store.moves, self.mailbox.fires_sieve
+
+        def begun(now: Move | None) -> Move:
+            echoes = (now.echoes if now else ()) + ((move.label,) if fires_sieve else ())
+            return replace(move, is_done=False, may_echo=fires_sieve, echoes=echoes)
+
+        for entry, folder in steps:
+            before = await moves.change(self.model, self.id, begun)
+            try:
+                self.mailbox.move(entry, folder)
+            except NotMoved:
+                await moves.change(self.model, self.id, lambda _: before)  # noqa: B023
+                raise
+        await moves.change(
+            self.model, self.id, lambda now: now and replace(now, label=move.label, is_done=True)
+        )
+
+    async def _why_left(self, unread_only: bool) -> Outcome | None:
+        earlier, junked = self.earlier, self._lying_in("junk")
+        if not self._lying_in(*_IN_SIGHT):
+            return "in_junk" if junked else "elsewhere"
+        if any(entry.flags.answered for entry, _ in self.found):
+            return "answered"
+        mail_ids = [self.id, *{each.copy_id for each in self.found}]
+        for lessons in (await self.store.labels(self.model, mail_ids)).values():
+            if (lesson := by(self.model, lessons)) and lesson.label == "ham":
+                return "reported_ham"
+        if earlier and earlier.is_done:
+            is_put_back = earlier.label == "ham"
+            if unread_only if is_put_back else not junked:
+                return "rescued"
+        return "read" if unread_only and self.is_read else None
+
+    async def retract(self, request: Request) -> Outcome:
+        self._end_half_move()
+        earlier, due = self.earlier, self._lying_in(*_IN_SIGHT)
+        why_left = await self._why_left(request.unread_only)
+        if why_left == "in_junk" and earlier and not earlier.is_done:
+            await self._make(replace(earlier, label="spam"), ())
+            return "moved"
+        if why_left:
+            return why_left
+        folders = Counter(digest(entry.folder.name) for entry in due)
+        if earlier and not earlier.is_done:
+            folders |= Counter(earlier.folders)
+        elif earlier and earlier.label == "spam":  # it was delivered once more
+            folders += Counter(earlier.folders)
+        move = Move(
+            self.id,
+            self.found[0].copy_id,
+            request.id,
+            "spam",
+            arrived=min(entry.arrived for entry, _ in self.found),
+            folders=tuple(folders.elements()),
+            copies=len(due) + len(self._lying_in("junk")),
+        )
+        junk = "" if self.dry_run else self.mailbox.junk()
+        await self._make(move, [(entry, junk) for entry in due])
+        return "moved"
+
+    async def restore(self) -> tuple[Outcome, str]:
+        """Also returns the folder. If that is gone, the inbox stands in for it."""
+        self._end_half_move()
+        move, outside, junked = self.earlier, self._lying_in(*_IN_SIGHT), self._lying_in("junk")
+        assert move is not None
+        if not (outside or junked):
+            return "elsewhere", self.folder
+        names = {
+            digest(name): name
+            for name, folder in self.mailbox.folders.items()
+            if folder.role in _IN_SIGHT
+        }
+        owed = Counter(move.folders) - Counter(digest(entry.folder.name) for entry in outside)
+        homes = [names.get(folder, "INBOX") for folder in owed.elements()]
+        steps = list(zip(reversed(junked), homes, strict=False))
+        if move.is_done and not steps:
+            return "rescued", self.folder
+        await self._make(replace(move, label="ham", copies=len(outside) + len(junked)), steps)
+        return "restored", homes[0] if steps else self.folder
