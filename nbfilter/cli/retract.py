@@ -1,6 +1,5 @@
 """`retract`, and what it says of each copy."""
 
-from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
@@ -37,15 +36,13 @@ def _lines(summary: Summary, undo: bool, dry_run: bool) -> Iterator[str]:
     width = max((len(each.user) for each in results), default=0)
     for each in results:
         state = ("read" if each.is_read else "unread") if each.folder else ""
-        yield f"{each.id}  {each.user:<{width}}  {state:<6}  {words[each.outcome].format(each.folder)}"
+        what = words[each.outcome].format(each.folder)
+        yield f"{each.id}  {each.user:<{width}}  {state:<6}  {what}"
     for (user, entry), why in summary.spared:
         yield f"Spared {entry.id} to {user}, which is alike. {why}"
-    counts = Counter(each.outcome for each in results)
-    done = f"{counts['restored' if undo else 'moved']:,} of {len(results):,} copies"
-    if dry_run:
-        yield f"A real run would {f'put back {done}' if undo else f'move {done} to Junk'}. Nothing was changed."
-    else:
-        yield f"Put back {done}." if undo else f"Moved {done} to Junk."
+    moved = sum(each.outcome in _IF_DRY for each in results)
+    copies = f"{moved:,} of {len(results):,} copies {'back' if undo else 'to Junk'}"
+    yield f"A real run would move {copies}. Nothing was changed." if dry_run else f"Moved {copies}."
     if not undo and (readers := dict.fromkeys(each.user for each in results if each.is_read)):
         yield f"Already read by: {', '.join(readers)}"
 

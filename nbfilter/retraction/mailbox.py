@@ -53,7 +53,7 @@ class Movable(Mailbox, Protocol):
         """The name of the Junk folder, which is made if there is none."""
 
     def move(self, entry: MailboxEntry, folder: str) -> None:
-        """Flags and keywords stay. If it raises other than NotMoved, the move may have been made."""
+        """Flags and keywords stay. After any error but NotMoved, it may have been moved."""
 
     def end_move(self, entry: MailboxEntry) -> None:
         """Take away an original that an interrupted move has copied already."""

@@ -13,7 +13,7 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from io import BufferedReader
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from string import ascii_lowercase
 
 from imapclient import imap_utf7
@@ -55,7 +55,7 @@ def _opened(parent: int, *names: str) -> Iterator[int]:
 @contextmanager
 def _top(path: str) -> Iterator[int]:
     """Open a Maildir. A link on the way to it must be root's or its owner's."""
-    names, link_owners = [*PurePath(path).absolute().parts], list[int]()
+    names, link_owners = [*Path(path).absolute().parts], list[int]()
     with ExitStack() as stack:
         folder = None
         while names:

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from nbfilter import log
 from nbfilter.admin.model import Say, on_live_model
-from nbfilter.admin.waves import deliveries_for
+from nbfilter.admin.waves import Delivery, deliveries_for
 from nbfilter.engine.services import Services
 from nbfilter.errors import BadInput, NbfilterError, StoreUnavailable
 from nbfilter.mail.identity import ID_PATTERN
@@ -37,7 +37,7 @@ async def _next_request(services: Services) -> Request:
 
 async def carry_out(services: Services, request: Request, find: FindMailboxes) -> None:
     """Whatever goes wrong outside Redis, the request ends, or it would hold up all later ones."""
-    settings, deliveries, summary = services.settings(), [], None
+    settings, deliveries, summary = services.settings(), list[Delivery](), None
     try:
         if not ID_PATTERN.fullmatch(request.id):
             raise BadInput("this is no message id")

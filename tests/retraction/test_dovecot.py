@@ -1,0 +1,179 @@
+"""`retract` on a real Dovecot that has the shipped Sieve scripts and hook."""
+
+import fcntl
+import itertools
+import os
+from contextlib import closing
+
+import pytest
+
+from nbfilter.retraction.imap import MovableImap
+from nbfilter.sources.folder_roles import FolderRoles
+from tests.support.basics import free_port, until
+from tests.support.clients.smtp import send
+from tests.support.messages import mail
+from tests.support.retracting import Site, phish, stamped
+from tests.support.servers.dovecot import Dovecot
+from tests.support.servers.mail_servers import Hook, Postfix, needs
+
+ANN, BOB, CY, DI = USERS = [f"{name}@example.org" for name in ("ann", "bob", "cy", "di")]
+WAYS = ["maildirs", "doveadm", "imap"]
+
+
+@pytest.fixture
+def delivering(start, keep, authority, tmp_path):
+    """Postfix, nbfilter and Dovecot, which takes a master user."""
+    needs("postfix", "dovecot", "curl", root=True)
+    back = free_port()
+    daemon = start(next_hop=f"smtp://127.0.0.1:{back}", login_domain="example.org").teach_samples()
+    hook = keep(Hook(daemon))
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    certificate = authority.issue_cert("127.0.0.1")
+    certificate.private_key_and_cert_chain_pem.write_to_path(hook.folder / "tls.pem")
+    (hook.folder / "masters").write_text("master:{PLAIN}secret\n")
+    settings = f"""
+        ssl = yes
+        ssl_cert = <{hook.folder}/tls.pem
+        ssl_key = <{hook.folder}/tls.pem
+        passdb {{
+          driver = passwd-file
+          master = yes
+          args = {hook.folder}/masters
+        }}
+    """
+    dovecot = keep(Dovecot(hook, settings))
+    transport = f"lmtp:inet:127.0.0.1:{dovecot.lmtp_port}"
+    return daemon, hook, dovecot, keep(Postfix("before-queue", daemon.port, back, transport, hook))
+
+
+def held(imap, *folders):
+    """The flags of each message, by folder."""
+    found = {}
+    for folder in folders or ("INBOX", "Junk"):
+        imap.select_folder(folder, readonly=True)
+        for flags in imap.get_flags(imap.search()).values():
+            found.setdefault(folder, []).append(set(flags) - {b"\\Recent"})
+    return found
+
+
+def move(imap, source, target):
+    imap.select_folder(source)
+    imap.move(imap.search("UNKEYWORD old"), target)
+
+
+@pytest.mark.trial
+@pytest.mark.parametrize("way", WAYS)
+def test_a_wave_is_taken_back_and_only_users_own_moves_count(delivering, keep, tmp_path, way):
+    daemon, hook, dovecot, postfix = delivering
+    options = [f"--user={user}" for user in USERS] + {
+        "maildirs": ["--maildirs", f"{dovecot.folder}/home/%n/Maildir"],
+        "doveadm": ["--doveadm", "--dovecot-config", dovecot.folder / "dovecot.conf"],
+        "imap": ["--imap", f"imap://master@127.0.0.1:{dovecot.imap_port}"],
+    }[way]
+    login = {"NBFILTER_IMAP_PASSWORD": "secret", "SSL_CERT_FILE": tmp_path / "ca.pem"}
+
+    def command(*words):
+        return daemon.run(*words, *options, **login if way == "imap" else {}).stdout
+
+    def reports():
+        until(lambda: not hook.kept())
+        found = [each for each in daemon.events("report") if each.get("user")]
+        return [(e["user"], e["label"]) for e in found if e["result"] in ("learned", "relabelled")]
+
+    ann, bob, cy, di = clients = [dovecot.login(user) for user in USERS]
+    for user, imap in zip(USERS, clients, strict=True):
+        send(postfix.port, phish(user), to=[user])
+        until(lambda imap=imap: held(imap) == {"INBOX": [set()]})
+    bob.create_folder("Büro")
+    move(bob, "INBOX", "Büro")
+    bob.select_folder("Büro")
+    bob.add_flags([1], ["\\Seen", "\\Flagged", "$Work", "later"])
+    bobs = held(bob, "Büro")["Büro"]
+    move(ann, "INBOX", "Junk")
+    until(lambda: reports() == [(ANN, "spam")])
+    wave = daemon.events("report")[-1]["id"]
+
+    assert command("retract", wave).endswith(
+        f"Moved 3 of 4 copies to Junk.\nAlready read by: {BOB}\n"
+    )
+    assert held(bob, "Büro", "Junk") == {"Junk": bobs}
+    assert [held(imap) for imap in (ann, cy, di)] == [{"Junk": [set()]}] * 3
+    assert reports() == [(ANN, "spam")]
+    assert "Learned 0 spam and 0 ham; 0 relabelled" in command("sync")
+
+    move(cy, "Junk", "INBOX")
+    until(lambda: reports() == [(ANN, "spam"), (CY, "ham")])
+    assert "Moved 2 of 2 copies back." in command("retract", wave, "--undo")
+    assert held(bob, "Büro", "Junk") == {"Büro": bobs}
+    assert (held(ann), held(di)) == ({"Junk": [set()]}, {"INBOX": [set()]})
+    assert reports() == [(ANN, "spam"), (CY, "ham")]
+
+    spool = os.open(hook.spool, os.O_RDONLY)
+    fcntl.flock(spool, fcntl.LOCK_EX)  # all that follows waits in the spool
+    assert "Moved 2 of 3 copies to Junk." in command("retract", wave)
+    command("retract", wave, "--undo")
+    move(di, "INBOX", "Junk")
+    assert len(hook.kept()) == (1 if way == "maildirs" else 5)
+    os.close(spool)
+    assert reports() == [(ANN, "spam"), (CY, "ham"), (DI, "spam")]
+    assert "Error" not in dovecot.log()
+
+
+def site_on(dovecot, redis, user=ANN):
+    return Site(redis, lambda: [MovableImap(user, dovecot.login, FolderRoles(), 10**6)])
+
+
+def test_the_folder_that_the_server_marks_is_junk_and_else_one_is_made(redis, keep):
+    settings = """
+        namespace inbox {
+          prefix = INBOX.
+          mailbox Junk {
+            auto = no
+          }
+          mailbox Unwanted {
+            special_use = \\Junk
+          }
+        }
+    """
+    dovecot = keep(Dovecot(settings=settings))
+    for user, own, junk in (ANN, ["Spam", "Unwanted"], "Unwanted"), (BOB, [], "Junk"):
+        site, raw = site_on(dovecot, redis, user), phish(user)
+        with dovecot.login(user) as imap:
+            for name in own:
+                imap.create_folder(f"INBOX.{name}")
+            imap.append("INBOX", mail.delivered(raw))  # as from a door that writes no stamp
+            site.retract(site.passed(raw, user.partition("@")[0]))
+            assert list(held(imap, "INBOX", f"INBOX.{junk}")) == [f"INBOX.{junk}"]
+            assert own or [name for *_, name in imap.list_sub_folders()] == ["INBOX.Junk"]
+
+
+@pytest.mark.trial
+@pytest.mark.parametrize("has", ["MOVE UIDPLUS", "UIDPLUS", ""])
+def test_a_kill_at_any_step_loses_and_doubles_nothing_even_without_move(redis, has):
+    with closing(Dovecot(settings=f"imap_capability = IMAP4rev1 {has}")) as dovecot:
+        site, raw, imap = site_on(dovecot, redis), phish("ann"), dovecot.login(ANN)
+        mail_id = site.passed(raw, "ann")
+
+        def shown():
+            kept = {
+                name: [f for f in each if b"\\Deleted" not in f]
+                for name, each in held(imap).items()
+            }
+            return {name: flags for name, flags in kept.items() if flags}
+
+        imap.append("INBOX", stamped(raw), ["$Work"])
+        imap.append("INBOX", mail.NEW_HAM, ["\\Deleted", "mine"])
+        for killed_undo, then_undo in itertools.product((False, True), repeat=2):
+            for step in itertools.count():
+                if killed_undo:
+                    site.retract(mail_id)
+                was_killed = site.is_killed_at(step, mail_id, killed_undo)
+                if not then_undo:
+                    site.retract(mail_id)
+                    assert shown() == {"Junk": [{b"$Work"}]}, step
+                site.retract(mail_id, undo=True)
+                assert shown() == {"INBOX": [{b"$Work"}]}, step
+                if not was_killed:
+                    break
+            assert step >= 2
+        assert {b"\\Deleted", b"mine"} in held(imap)["INBOX"]
