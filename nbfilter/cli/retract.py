@@ -5,6 +5,7 @@ from functools import partial
 
 import click
 
+from nbfilter.admin.retractions import OUTCOMES
 from nbfilter.cli.common import on_model, show, with_settings
 from nbfilter.cli.mailboxes import MailboxOptions, with_mailboxes
 from nbfilter.errors import BadInput
@@ -16,28 +17,16 @@ from nbfilter.retraction.run import Summary, retract_wave, undo_wave
 from nbfilter.settings.load import SettingSources
 from nbfilter.settings.schema import Settings
 
-_OUTCOMES = {
-    "moved": "moved to Junk from {}",
-    "restored": "put back into {}",
-    "in_junk": "already in {}",
-    "answered": "left in {}: its user answered it",
-    "reported_ham": "left in {}: its user reported it as ham",
-    "rescued": "left in {}: its user took it out of Junk",
-    "elsewhere": "left in {}",
-    "not_found": "not found",
-    "failed": "FAILED",
-}
-_IF_DRY = {"moved": "would be moved to Junk from {}", "restored": "would be put back into {}"}
+_IF_DRY = {"moved": "would be moved to Junk", "restored": "would be put back"}
 
 
 def _lines(summary: Summary, undo: bool, dry_run: bool) -> Iterator[str]:
-    words = _OUTCOMES | _IF_DRY if dry_run else _OUTCOMES
+    words = dict[str, str](OUTCOMES.items(), failed="FAILED") | (_IF_DRY if dry_run else {})
     results = sorted(summary.results, key=lambda each: each.user)
     width = max((len(each.user) for each in results), default=0)
     for each in results:
-        state = ("read" if each.is_read else "unread") if each.folder else ""
-        what = words[each.outcome].format(each.folder)
-        yield f"{each.id}  {each.user:<{width}}  {state:<6}  {what}"
+        place = f" ({each.folder}, {'read' if each.is_read else 'unread'})" if each.folder else ""
+        yield f"{each.id}  {each.user:<{width}}  {words[each.outcome]}{place}"
     for (user, entry), why in summary.spared:
         yield f"Spared {entry.id} to {user}, which is alike. {why}"
     moved = sum(each.outcome in _IF_DRY for each in results)

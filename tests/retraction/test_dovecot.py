@@ -3,7 +3,9 @@
 import fcntl
 import itertools
 import os
+import socket
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -58,7 +60,7 @@ def held(imap, *folders):
 
 def move(imap, source, target):
     imap.select_folder(source)
-    imap.move(imap.search("UNKEYWORD old"), target)
+    imap.move(imap.search(), target)
 
 
 @pytest.mark.trial
@@ -119,8 +121,16 @@ def test_a_wave_is_taken_back_and_only_users_own_moves_count(delivering, keep, t
     assert "Error" not in dovecot.log()
 
 
+def logged_in(dovecot, user):
+    client = dovecot.login(user)
+    client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # as `connect` does
+    return client
+
+
 def site_on(dovecot, redis, user=ANN):
-    return Site(redis, lambda: [MovableImap(user, dovecot.login, FolderRoles(), 10**6)])
+    return Site(
+        redis, lambda: [MovableImap(user, partial(logged_in, dovecot), FolderRoles(), 10**6)]
+    )
 
 
 def test_the_folder_that_the_server_marks_is_junk_and_else_one_is_made(redis, keep):
@@ -151,7 +161,7 @@ def test_the_folder_that_the_server_marks_is_junk_and_else_one_is_made(redis, ke
 @pytest.mark.parametrize("has", ["MOVE UIDPLUS", "UIDPLUS", ""])
 def test_a_kill_at_any_step_loses_and_doubles_nothing_even_without_move(redis, has):
     with closing(Dovecot(settings=f"imap_capability = IMAP4rev1 {has}")) as dovecot:
-        site, raw, imap = site_on(dovecot, redis), phish("ann"), dovecot.login(ANN)
+        site, raw, imap = site_on(dovecot, redis), phish("ann"), logged_in(dovecot, ANN)
         mail_id = site.passed(raw, "ann")
 
         def shown():

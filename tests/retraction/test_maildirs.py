@@ -80,7 +80,7 @@ def test_copies_are_moved_from_wherever_they_are_filed_and_are_put_back(site, bo
         return run("retract", wave, *options, *more).stdout
 
     said = command("--dry-run")
-    assert "filer@example.org    unread  would be moved to Junk from Büro/2026\n" in said
+    assert "filer@example.org    would be moved to Junk (Büro/2026, unread)\n" in said
     assert "would move 3 of 8 copies to Junk. Nothing was changed." in said
     assert files(boxes.root) == before
     assert not (boxes.of("new") / ".Junk").exists()
@@ -257,7 +257,7 @@ def test_a_keyword_is_never_lost_to_a_full_or_locked_folder(site, boxes, redis, 
     (junk / "dovecot-keywords").write_text("".join(f"{n} label{n}\n" for n in range(26)))
     failed = run("retract", mail_id, "--maildirs", boxes.pattern, "--redis", redis.url, status=1)
     assert "no letter left for its keyword $Work" in failed.stderr
-    assert "ann@example.org  unread  FAILED" in failed.stdout
+    assert "ann@example.org  FAILED (INBOX, unread)" in failed.stdout
 
     (junk / "dovecot-keywords").write_text("0 other\n")
     (junk / "dovecot-uidlist.lock").write_text(f"{os.getpid()}:{socket.gethostname()}")
@@ -271,7 +271,8 @@ def test_a_keyword_is_never_lost_to_a_full_or_locked_folder(site, boxes, redis, 
 
 
 @pytest.mark.trial
-@pytest.mark.parametrize(("killed_undo", "then_undo"), itertools.product((False, True), repeat=2))
+@pytest.mark.parametrize("killed_undo", [False, True])
+@pytest.mark.parametrize("then_undo", [False, True])
 def test_a_kill_at_any_step_loses_and_doubles_nothing(site, boxes, killed_undo, then_undo):
     raw = phish("ann")
     mail_id = site.passed(raw, "ann")

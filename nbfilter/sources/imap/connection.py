@@ -4,6 +4,7 @@ Raises BadInput, except where a function says otherwise.
 """
 
 import re
+import socket
 import ssl
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -102,6 +103,8 @@ def connect(address: ImapAddress, secret: Secret, acting_as: str = "") -> IMAPCl
         ssl_context=context,
         timeout=_TIMEOUT_SECONDS,
     )
+    # The library sends a search in two pieces, and the second would wait 40 ms for an ACK.
+    client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if address.uses_starttls:
         client.starttls(context)
     _log_in(client, address.user, secret, acting_as)
