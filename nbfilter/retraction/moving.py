@@ -5,7 +5,7 @@ copies lie. So it can be killed at any point and run again, in either direction.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -104,11 +104,12 @@ class Copies:
             return "moved"
         if why_left:
             return why_left
-        folders = Counter(digest(entry.folder.name) for entry in due)
+        origins = tuple((entry.origin, digest(entry.folder.name)) for entry in due)
+        folders = Counter(folder for _, folder in origins)
         if earlier and not earlier.is_done:
-            folders |= Counter(earlier.folders)
+            folders, origins = Counter(earlier.folders) | folders, earlier.origins + origins
         elif earlier and earlier.label == "spam":  # it was delivered once more
-            folders += Counter(earlier.folders)
+            folders, origins = Counter(earlier.folders) + folders, earlier.origins + origins
         move = Move(
             self.id,
             self.found[0].copy_id,
@@ -116,28 +117,40 @@ class Copies:
             "spam",
             arrived=min(entry.arrived for entry, _ in self.found),
             folders=tuple(folders.elements()),
+            origins=origins,
             copies=len(due) + len(self._lying_in("junk")),
         )
         junk = "" if self.dry_run else self.mailbox.junk()
         await self._make(move, [(entry, junk) for entry in due])
         return "moved"
 
-    async def restore(self) -> tuple[Outcome, str]:
-        """Also returns the folder. If that is gone, the inbox stands in for it."""
-        self._end_half_move()
-        move, outside, junked = self.earlier, self._lying_in(*_IN_SIGHT), self._lying_in("junk")
-        assert move is not None
-        if not (outside or junked):
-            return "elsewhere", self.folder
+    def _ways_back(self, move: Move) -> Iterator[tuple[MailboxEntry, str]]:
+        """Ours are known by their origins, or else are the last in Junk.
+
+        The inbox stands in for a folder that is gone.
+        """
         names = {
             digest(name): name
             for name, folder in self.mailbox.folders.items()
             if folder.role in _IN_SIGHT
         }
-        owed = Counter(move.folders) - Counter(digest(entry.folder.name) for entry in outside)
-        homes = [names.get(folder, "INBOX") for folder in owed.elements()]
-        steps = list(zip(reversed(junked), homes, strict=False))
+        back = Counter(digest(entry.folder.name) for entry in self._lying_in(*_IN_SIGHT))
+        owed, homes = [*(Counter(move.folders) - back).elements()], dict(move.origins)
+        junked = sorted(reversed(self._lying_in("junk")), key=lambda each: each.origin not in homes)
+        for entry in junked[: len(owed)]:
+            home = homes[entry.origin] if homes.get(entry.origin) in owed else owed[-1]
+            owed.remove(home)
+            yield entry, names.get(home, "INBOX")
+
+    async def restore(self) -> tuple[Outcome, str]:
+        """Also returns the folder in which it then lies."""
+        self._end_half_move()
+        move, outside, junked = self.earlier, self._lying_in(*_IN_SIGHT), self._lying_in("junk")
+        assert move is not None
+        if not (outside or junked):
+            return "elsewhere", self.folder
+        steps = list(self._ways_back(move))
         if move.is_done and not steps:
             return "rescued", self.folder
         await self._make(replace(move, label="ham", copies=len(outside) + len(junked)), steps)
-        return "restored", homes[0] if steps else self.folder
+        return "restored", steps[0][1] if steps else self.folder

@@ -29,6 +29,8 @@ class Move(msgspec.Struct, array_like=True, frozen=True):
     arrived: int
     folders: tuple[int, ...]
     """For each copy, a hash of the name of the folder from which it went to Junk."""
+    origins: tuple[tuple[int, int], ...]
+    """Each copy's origin with its folder. A Maildir keeps an origin through a move."""
     copies: int
     """How many the mailbox had. If there are more while it is not done, one was half moved."""
     is_done: bool = False
