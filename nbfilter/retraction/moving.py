@@ -136,7 +136,7 @@ class Copies:
         }
         back = Counter(digest(entry.folder.name) for entry in self._lying_in(*_IN_SIGHT))
         owed, homes = [*(Counter(move.folders) - back).elements()], dict(move.origins)
-        junked = sorted(reversed(self._lying_in("junk")), key=lambda each: each.origin not in homes)
+        junked = sorted(self._lying_in("junk")[::-1], key=lambda each: each.origin not in homes)
         for entry in junked[: len(owed)]:
             home = homes[entry.origin] if homes.get(entry.origin) in owed else owed[-1]
             owed.remove(home)
