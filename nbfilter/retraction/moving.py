@@ -7,6 +7,7 @@ copies lie. So it can be killed at any point and run again, in either direction.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -136,8 +137,8 @@ class Copies:
         }
         back = Counter(digest(entry.folder.name) for entry in self._lying_in(*_IN_SIGHT))
         owed, homes = [*(Counter(move.folders) - back).elements()], dict(move.origins)
-        junked = sorted(self._lying_in("junk")[::-1], key=lambda each: each.origin not in homes)
-        for entry in junked[: len(owed)]:
+        ours_last = sorted(self._lying_in("junk"), key=lambda each: each.origin in homes)
+        for entry in islice(reversed(ours_last), len(owed)):
             home = homes[entry.origin] if homes.get(entry.origin) in owed else owed[-1]
             owed.remove(home)
             yield entry, names.get(home, "INBOX")

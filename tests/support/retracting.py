@@ -51,6 +51,7 @@ class Site:
 
         async def work(services):
             result = await result_for(services, read(raw), recipients)
+            services.recent.add_receipt(result.mail.id, result.features, services.store.hash_key)
             add_to_history(services, Envelope("someone@example.net", recipients), result, "relayed")
 
         self.do(work)
