@@ -91,7 +91,9 @@ async def verdicts(redis, path):
             costs[name].append(await site.seconds(messages, to))
     for name, each in costs.items():
         ratios = [cost / base for cost, base in zip(each, costs["without the file"], strict=True)]
-        print(f"{name}: {statistics.median(each) * 1000:.2f} ms, {statistics.median(ratios) - 1:+.1%}")
+        print(
+            f"{name}: {statistics.median(each) * 1000:.2f} ms, {statistics.median(ratios) - 1:+.1%}"
+        )
     await store.close()
 
 

@@ -212,7 +212,7 @@ def addressees(recipient: str, settings: Settings) -> Sequence[Addressee]:
 def addressees_of_all(
     recipients: Iterable[str], settings: Settings, *, at_delivery: bool = False
 ) -> list[Addressee]:
-    """Past `max_recipients`, each further recipient counts as its own user, and as a forward.
+    """Past `max_recipients`, further aliases are not followed, so that the work has a bound.
 
     `at_delivery` the mail server has applied its aliases, so one that lists itself is a mailbox.
     """
@@ -220,8 +220,7 @@ def addressees_of_all(
     for recipient in recipients:
         if settings.aliases_file and len(found) > settings.max_recipients:
             own = plain(recipient, settings)
-            covering = _covering([own], settings)
-            found += [Addressee(user, [own], covering, []) for user in (own, None)]
+            found.append(Addressee(own, [own], _covering([own], settings), []))
             continue
         reached = addressees(recipient, settings)
         found += (at_delivery and [each for each in reached if each.user == each.via[0]]) or reached
@@ -285,11 +284,7 @@ def aliases_of(user: str, settings: Settings) -> list[str]:
     seen = set(found)
     for address in found:  # it grows meanwhile
         local, at, domain = address.rpartition("@")
-        for target in (
-            *stored_names(address, settings),
-            f"{local or domain}@localhost",
-            at + domain,
-        ):
+        for target in (*stored_names(address, settings), at + domain):
             for key in directory.map.keys_for.get(target, ()):
                 alias = plain(local + key if key.startswith("@") else key, settings)
                 if alias not in seen and user in users_behind(alias, settings):
@@ -306,7 +301,7 @@ def users_in_file(settings: Settings) -> list[str]:
         plain(target, settings)
         for target, keys in aliases.keys_for.items()
         if (target not in aliases.entries or target in keys)
-        and not (target.startswith("@") or target.endswith("@localhost"))
+        and not target.startswith("@")
         and directory.is_ours(target)
     ]
 

@@ -125,7 +125,8 @@ class AliasMap:
         """By each address or @domain on the right, without its +tag."""
         for key, value in self.entries.items():
             for target in [] if is_declaration(key) else _addresses(value):
-                self.keys_for.setdefault(untagged(self._whole(target)), []).append(key)
+                mailbox = untagged(self._whole(target)).removesuffix("@localhost")
+                self.keys_for.setdefault(mailbox, []).append(key)
         self.logins = {each for each in self.keys_for if "@" not in each} - self.entries.keys()
         """Bare names that get mail, whatever becomes of that name at `login_domain`."""
 

@@ -26,12 +26,12 @@ def test_every_worker_follows_the_file_and_keeps_the_map_when_it_goes(start, tmp
     virtual.write_text(f"{INFO} {ANN}\nlonely@example.org\n")
     until(lambda: len(daemon.events("aliases_read")) == 2)
     assert reasons() == {True}
-    assert "line 2 has no address" in daemon.run("doctor", status=None).stdout
+    assert "line 2 has no address" in daemon.run("doctor", status=1).stdout
     virtual.unlink()
     until(lambda: [each["of"] for each in daemon.events("outage_start")] == ["aliases_file"] * 2)
     assert reasons() == {True}
     assert daemon.metrics()['nbfilter_errors_total{source="aliases_file"}'] >= 2
-    assert "No such file" in daemon.run("serve", status=1).stderr
+    assert "No such file" in daemon.run("serve", status=2).stderr
 
 
 def test_only_at_delivery_does_each_user_of_an_alias_get_their_own_verdict(start, keep, tmp_path):
@@ -53,13 +53,17 @@ def test_only_at_delivery_does_each_user_of_an_alias_get_their_own_verdict(start
 
     def tagged(placement, port):
         maps = {"virtual_alias_maps": f"texthash:{virtual}"}
-        postfix = keep(Postfix(placement, port, 0, f"lmtp:inet:127.0.0.1:{mailbox.port}", settings=maps))
+        postfix = keep(
+            Postfix(placement, port, 0, f"lmtp:inet:127.0.0.1:{mailbox.port}", settings=maps)
+        )
         found = []
         for alias, copies in (INFO, 1), (SALES, 2), (CY, 2):
             assert smtp.send(postfix.port, crlf(letter(PEST)), to=[alias])[:3] == "250"
             until(lambda: sum(len(each.rcpts) for each in mailbox.messages) == copies)  # noqa: B023
             spam = [each for each in mailbox.messages if b"X-Spam-Flag: YES" in each.data]
-            found.append([re.search("<(.*?)>", to.decode())[1] for each in spam for to in each.rcpts])
+            found.append(
+                [re.search("<(.*?)>", to.decode())[1] for each in spam for to in each.rcpts]
+            )
             mailbox.messages.clear()
         return found
 

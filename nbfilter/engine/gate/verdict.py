@@ -229,7 +229,8 @@ class _Case:
         if has_unread_lessons and self._is_saved_by_a_lift(copies):
             copies = await self._without_reported_lifts(copies, expectations)
             result = self._treated(copies)
-        result.features, result.reject = self._features, may_reject and result.reject
+        knows_all = len(reached) <= max(settings.max_recipients, len(recipients))
+        result.features, result.reject = self._features, may_reject and knows_all and result.reject
         # We tag by our own users alone. But no user's block may cost a forward its copy.
         forwards = [copy_for(Recipient(each.names)) for each in reached if each.user is None]
         if result.reject and forwards:
