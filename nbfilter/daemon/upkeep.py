@@ -107,10 +107,12 @@ class Upkeep:
 
     async def _watch_aliases(self) -> None:
         file = alias_file(self._services.settings())
-        if file and await asyncio.to_thread(file.look):
+        if file is None:
+            return
+        if await asyncio.to_thread(file.look):
             skipped = len(file.map.skipped) or None
             log.event("aliases_read", entries=len(file.map.entries), lines_passed_over=skipped)
-        if file and file.trouble:
+        if file.trouble:
             self._services.metrics.count("errors", "aliases_file")
             self._aliases_outage.failed(file.trouble)
         else:

@@ -247,8 +247,8 @@ def addresses_behind(address: str, settings: Settings) -> list[str]:
 
 def lone_user(recipients: Sequence[str], settings: Settings) -> str | None:
     """The user to whom all these addresses belong, if there is one."""
-    user, *others = users_of_all(recipients, settings) or [None]
-    return None if others else user
+    users = users_of_all(recipients, settings)
+    return users[0] if len(users) == 1 else None
 
 
 def canonical(address: str, settings: Settings) -> str:

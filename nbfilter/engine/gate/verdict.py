@@ -27,7 +27,7 @@ from nbfilter.store.users.rules import Answer, Question
 
 _USERS_A_READ = 50
 _MOST_MODELS_SCORED = 20
-"""For one alias. Each costs about as much as the site's."""
+"""For one alias. Past that, only the models that all its users share are scored."""
 _CO_AUTHOR_LOOKUPS = 1000
 """Further addresses in From times recipients, since each is looked up for each recipient."""
 _SEVERITIES = {"unsure": 1, "spam": 2}
@@ -85,6 +85,30 @@ def mildest(mail: Mail, by_the_model: Mapping[Treatment, Verdict], site: Counts)
 
 Models = tuple[str, ...]
 """A user's model, then those that may hold lessons for the same mail from before."""
+
+
+class _Audience:
+    """Whom a message reaches, behind any aliases."""
+
+    def __init__(self, services: Services, recipients: Sequence[str], at_delivery: bool) -> None:
+        settings, model_of = services.settings(), services.store.model_of
+        reached = addressees_of_all(recipients, settings, at_delivery=at_delivery)
+        self.size = len(reached)
+        self.is_whole = self.size <= max(settings.max_recipients, len(recipients))
+        self.names = list({name for each in reached for name in each.names} | {names.SITE})
+        self.forwards = [each.names for each in reached if each.user is None]
+        self.users = [
+            (each.names, tuple(map(model_of, [each.user, *each.older_names])))
+            for each in reached
+            if each.user is not None
+        ]
+        of_each = [models for _, models in self.users]
+        self.models = list(dict.fromkeys([model for models in of_each for model in models]))
+        self.is_one = len(recipients) == 1 or len({own for own, *_ in of_each}) == 1
+        """One address, or one user."""
+        self.scored_models = self.models if self.is_one else []
+        if len(self.scored_models) > _MOST_MODELS_SCORED:
+            self.scored_models = list(set(of_each[0]).intersection(*of_each))
 
 
 class _Copy(NamedTuple):
@@ -150,9 +174,10 @@ class _Case:
                     return False
         return True
 
-    async def _ask(self, question: Question, models: Sequence[str]) -> Answer:
+    async def _ask(self, question: Question, audience: _Audience) -> Answer:
         """A large question goes in parts, so that Redis can score other mail between them."""
         ask, (first, *more) = self._services.store.counts_and_answer, question.in_parts()
+        models = audience.scored_models
         self._site, own, answer = await ask(self._features, models[0] if models else None, first)
         found = [own]
         if models[1:]:
@@ -186,55 +211,40 @@ class _Case:
         ]
 
     async def result(self, recipients: Sequence[str], origin: Origin, may_reject: bool) -> Result:
-        sender, settings, model_of = (
-            self._mail.sender,
-            self._settings,
-            self._services.store.model_of,
-        )
-        reached = addressees_of_all(recipients, settings, at_delivery=origin.at_delivery)
-        co_authors = sender.co_authors[: max(_CO_AUTHOR_LOOKUPS // max(len(reached), 1), 1)]
+        settings, sender = self._settings, self._mail.sender
+        audience = _Audience(self._services, recipients, origin.at_delivery)
+        co_authors = sender.co_authors[: max(_CO_AUTHOR_LOOKUPS // max(audience.size, 1), 1)]
         author = Author.of(sender._replace(co_authors=co_authors), origin.envelope_sender)
-        users = [
-            (each.names, tuple(map(model_of, [each.user, *each.older_names])))
-            for each in reached
-            if each.user is not None
-        ]
-        everyones = list(dict.fromkeys([model for _, models in users for model in models]))
-        is_for_one = len(recipients) == 1 or len({models[0] for _, models in users}) == 1
-        to_score = everyones if is_for_one else []
-        if len(to_score) > _MOST_MODELS_SCORED:  # then only what all of its users share
-            to_score = [each for each in users[0][1] if all(each in models for _, models in users)]
         expectations = Expectations(
-            self._services, self._mail, self._features, origin.quoted_ids, origin.proven, is_for_one
+            self._services,
+            self._mail,
+            self._features,
+            origin.quoted_ids,
+            origin.proven,
+            audience.is_one,
         )
-        covering = {name for each in reached for name in each.names} | {names.SITE}
-        question = Question(list(covering), author.all_names, expectations.sought(everyones))
-        answer = await self._ask(question, to_score)
+        question = Question(audience.names, author.all_names, expectations.sought(audience.models))
+        found, known = await self._ask(question, audience)
 
-        def copy_for(recipient: Recipient, models: Models = ()) -> _Copy:
-            found = answer.rules_and_thresholds
+        def copy_for(covering: Sequence[str], models: Models = ()) -> _Copy:
+            theirs = [known.get(each, {}) for each in models]
+            recipient = (
+                expectations.recipient(covering, theirs, self._own(models))
+                if models
+                else Recipient(covering)
+            )
             return _Copy(models, treatment_for(author, recipient, found, settings))
 
-        copies = [
-            copy_for(
-                expectations.recipient(
-                    theirs, [answer.known.get(each, {}) for each in models], self._own(models)
-                ),
-                models,
-            )
-            for theirs, models in users
-        ]
-        result = self._treated(copies or [copy_for(Recipient([names.SITE]))])
-        has_unread_lessons = to_score != everyones
+        copies = [copy_for(*each) for each in audience.users] or [copy_for([names.SITE])]
+        result = self._treated(copies)
+        has_unread_lessons = audience.scored_models != audience.models
         if has_unread_lessons and self._is_saved_by_a_lift(copies):
             copies = await self._without_reported_lifts(copies, expectations)
             result = self._treated(copies)
-        knows_all = len(reached) <= max(settings.max_recipients, len(recipients))
-        result.features, result.reject = self._features, may_reject and knows_all and result.reject
-        # We tag by our own users alone. But no user's block may cost a forward its copy.
-        forwards = [copy_for(Recipient(each.names)) for each in reached if each.user is None]
-        if result.reject and forwards:
-            result.reject = self._treated(forwards).reject
+        result.features = self._features
+        result.reject = may_reject and audience.is_whole and result.reject
+        if result.reject and audience.forwards:  # no user's block may cost a forward its copy
+            result.reject = self._treated(list(map(copy_for, audience.forwards))).reject
         if result.reject and has_unread_lessons:
             result.reject = await self._all_agree(copies)
         return result
