@@ -48,6 +48,20 @@ def loading(path):
     print(f"{len(file.map.entries):,} entries: {seconds:.2f} s to load, {memory / 1e6:.0f} MB")
 
 
+async def reloading(path):
+    """As a worker does it, beside an event loop that wants a turn every millisecond."""
+    file, longest = AliasFile(path, "", ""), 0
+    path.touch()
+    file.look()
+    reading = asyncio.ensure_future(asyncio.to_thread(file.look))
+    while not reading.done():
+        started = time.perf_counter()
+        await asyncio.sleep(0.001)
+        longest = max(longest, time.perf_counter() - started)
+    assert reading.result()
+    print(f"the longest pause while it is read again: {longest * 1000:.0f} ms")
+
+
 class Site:
     def __init__(self, redis, store, **settings):
         self._redis, configuration = redis.client, configuration_with(**settings)
@@ -102,6 +116,7 @@ def main():
         path = Path(folder, "virtual")
         path.write_text("".join(virtual()))
         loading(path)
+        asyncio.run(reloading(path))
         asyncio.run(verdicts(redis, path))
 
 
