@@ -19,7 +19,7 @@ from nbfilter.engine.learning.mailboxes import forget_synced
 from nbfilter.engine.learning.reports import forget_user
 from nbfilter.engine.learning.spellings import is_spelling_of
 from nbfilter.engine.services import Services
-from nbfilter.engine.users import canonical, older_names, plain, spellings
+from nbfilter.engine.users import aliases_of, canonical, older_names, plain, spellings
 from nbfilter.errors import BadInput
 from nbfilter.rules.names import normal
 from nbfilter.rules.rule import Rule
@@ -44,6 +44,8 @@ class ErasedCounts(NamedTuple):
     history_entries: int
     rules_and_thresholds: int
     had_correspondents: bool
+    had_brake: bool = False
+    had_token: bool = False
 
 
 class Erasure(NamedTuple):
@@ -67,7 +69,12 @@ class _HistoryCleaner:
         """Release 1.0 kept the address in From only as evidence."""
         features = [item.feature for item in entry.evidence]
         authors = [each.removeprefix("from:") for each in features if each.startswith("from:")]
-        authors += [entry.from_address, entry.sender, *original_senders(normal(entry.sender))]
+        authors += [
+            entry.from_address,
+            entry.sender,
+            entry.login,
+            *original_senders(normal(entry.sender)),
+        ]
         return any(map(self._is_theirs, authors))
 
     def _masked(self, found: re.Match[str]) -> str:
@@ -106,10 +113,16 @@ class _HistoryCleaner:
     def cleaned(self, entry: Entry) -> Entry:
         """If nothing changes, the same object."""
         others = [each for each in entry.recipients if not self._is_theirs(each)]
-        is_shared = others != entry.recipients
+        reached = {
+            alias: [user for user in users if not self._is_theirs(user)]
+            for alias, users in entry.reached.items()
+            if alias in others
+        }
+        is_shared = (others, reached) != (entry.recipients, entry.reached)
         clean = msgspec.structs.replace(
             entry,
             recipients=others,
+            reached=reached,
             co_authors=tuple(each for each in entry.co_authors if not self._is_theirs(each)),
             subject=self._text(entry.subject),
             from_name=self._text(entry.from_name),
@@ -131,7 +144,7 @@ def _user_to_erase(address: str, settings: Settings) -> str:
     is_domain_alias = any(each.startswith("@") for each in targets)
     if given != user and not (is_domain_alias and user.startswith(f"{local}@")):
         raise BadInput(
-            f"nothing was erased: the aliases setting makes {address} an address of {user}. "
+            f"nothing was erased: an alias makes {address} an address of {user}. "
             f"To erase that user, name {user}"
         )
     return user
@@ -144,9 +157,10 @@ def check_confirmed(address: str, typed: str, settings: Settings) -> None:
 
 def _other_names(user: str, settings: Settings) -> list[str]:
     """Those that can have a model: other spellings, and aliases from before they became such."""
-    local = user.partition("@")[0]
-    aliases = [local + each if each.startswith("@") else each for each in settings.aliases]
-    theirs = [user, *[each for each in aliases if canonical(each, settings) == user]]
+    theirs = [
+        user,
+        *[each for each in aliases_of(user, settings) if canonical(each, settings) == user],
+    ]
     found = [
         name
         for address in theirs
@@ -166,15 +180,17 @@ async def _erase_model(services: Services, name: str) -> tuple[int, bool, bool]:
     await store.votes.withdraw_everywhere(model)
     withdrawn = await votes.withdraw_all(store, model, 0, settings)
     lessons = synced + max(reported, withdrawn)  # a report can lack its vote, or its own record
+    await store.moves.erase(model)
     return lessons, had_model, await store.correspondents.erase(model)
 
 
 async def erase_from_redis(services: Services, address: str) -> ErasedCounts:
-    """Delete the user's lessons, votes, models, rules, correspondents and history."""
+    """Delete the user's lessons, votes, models, rules, correspondents, token and history."""
     store, settings = services.store, services.settings()
     user = _user_to_erase(address, settings)
     await store.open()
     others = _other_names(user, settings)
+    had_token = any([await store.tokens.delete(name) for name in (user, *others)])
     erased = [await _erase_model(services, name) for name in others]
     forgotten = await forget_user(services, user, since=0)
     erased.append(await _erase_model(services, user))  # with any report that came in meanwhile
@@ -183,6 +199,7 @@ async def erase_from_redis(services: Services, address: str) -> ErasedCounts:
     await services.recent.flush_everywhere(settings)
     for name in (user, *others):
         await services.recent.erase_reporter(store.model_of(name), name, settings)
+    await store.retractions.erase(lambda answer: answer.result.user in (user, *others))
     cleaner = _HistoryCleaner(user, settings)
     entries = await store.history.erase(cleaner.must_go, cleaner.cleaned)
     return ErasedCounts(
@@ -191,6 +208,8 @@ async def erase_from_redis(services: Services, address: str) -> ErasedCounts:
         entries,
         rules_and_thresholds,
         any(had_correspondents),
+        await store.brakes.erase(user),
+        had_token,
     )
 
 
@@ -200,6 +219,16 @@ async def erase_user(services: Services, address: str, client: str | None = None
     The files are rewritten even if nothing was found, since an earlier run may have been cut short.
     """
     settings = services.settings()
+    given, heir = plain(address, settings), canonical(address, settings)
+    await services.store.open()
+    if (
+        settings.aliases_file
+        and services.store.model_of(given) in await services.store.users()
+        and heir != given
+    ):
+        erasure = await erase_user(services.without_aliases_file(), address, client)
+        erasure.notes.append(f"Its mail now reaches {heir}, who was not erased.")
+        return erasure
     erased, user = await erase_from_redis(services, address), canonical(address, settings)
     if client:
         log.event("user_erased", client=client, user=user, lessons=erased.lessons)

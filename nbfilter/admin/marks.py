@@ -19,6 +19,7 @@ from nbfilter.store.recent.operator import StoredMark
 from nbfilter.store.store import Store
 
 CHOICES = ("spam", "ham", "undo", "forget")
+LABELS: dict[str, Label | None] = {"spam": "spam", "ham": "ham", "forget": None}
 MarkResult = Result | Literal["restored"]
 
 RESULTS: dict[MarkResult, str] = {
@@ -28,6 +29,10 @@ RESULTS: dict[MarkResult, str] = {
     "forgotten": "The lesson was taken away.",
     "restored": "The mark was undone, and the earlier lesson is back.",
     "unknown": "There was nothing of yours to undo.",
+}
+RESULTS_FOR_USERS = RESULTS | {
+    "learned": "It is reported in the name of your users who got it.",
+    "unknown": "There was no report to undo.",
 }
 
 

@@ -8,15 +8,32 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from nbfilter.admin.search import VERDICTS, entries_by_id
+from nbfilter.admin.scope import WHOLE_SITE, Scope
+from nbfilter.admin.search import VERDICTS, entries_by_id, entries_within
 from nbfilter.admin.typed import clock
+from nbfilter.admin.users import addresses_of
 from nbfilter.classifier.lessons.lesson import OPERATOR, Label, by
-from nbfilter.engine.gate.recording import AFTER_MIDNIGHT, UNDELIVERED_ACTIONS
+from nbfilter.engine.gate.recording import (
+    AFTER_MIDNIGHT,
+    OUTGOING_SENT,
+    OUTGOING_SPAM,
+    OUTGOING_STOPPED,
+    UNDELIVERED_ACTIONS,
+    score_tally,
+    verdict_tallies,
+)
 from nbfilter.engine.learning.reports import mistake
 from nbfilter.engine.services import Services
 from nbfilter.settings.schema import Settings
 from nbfilter.store import SITE
-from nbfilter.store.recent.batches import HOUR_SECONDS, TALLY_DAYS, UNLISTED, Reported, first_hour
+from nbfilter.store.recent.batches import (
+    HOUR_SECONDS,
+    TALLY_DAYS,
+    UNLISTED,
+    UNREAD_REASONS,
+    Reported,
+    first_hour,
+)
 
 HOURS_OF = {"day": 24, "week": TALLY_DAYS * 24}
 NEXT_HOP_TOOK = "next_hop_took"
@@ -88,6 +105,11 @@ class Overview(NamedTuple):
         if unlisted := self.total[UNLISTED]:
             text = f"{_messages(unlisted)} counted but not listed, as Redis was away or full."
             found.append(Trouble(text, {}))
+        if spam := self.total[OUTGOING_SPAM]:
+            text = f"{_messages(spam)} sent out by users, and scored as spam."
+            found.append(Trouble(text, {"q": "outgoing", "verdict": "spam"}))
+        if stopped := self.total[OUTGOING_STOPPED]:
+            found.append(Trouble(f"{_messages(stopped)} stopped by a brake.", {"q": "outgoing"}))
         for setback, count in setbacks_in(self.total).items():
             action = "refused" if setback.kind == "refusal" else "deferred"
             action = "aborted" if setback.stage == "greeting" else action
@@ -102,6 +124,11 @@ class Overview(NamedTuple):
             "deferred": self.deferred,
             **{name: self.total[name] for name in ("reports", "missed_spam", "false_positive")},
             "unlisted": self.total[UNLISTED],
+            "outgoing": {
+                "sent": self.total[OUTGOING_SENT],
+                "spam": self.total[OUTGOING_SPAM],
+                "stopped": self.total[OUTGOING_STOPPED],
+            },
             "next_hop": [
                 {**setback._asdict(), "count": count}
                 for setback, count in setbacks_in(self.total).items()
@@ -115,11 +142,16 @@ def majority(labels: Iterable[Label]) -> Label | None:
     return None if votes["spam"] == votes["ham"] else max(votes, key=votes.__getitem__)
 
 
-async def _standing_reports(services: Services, since: float) -> list[tuple[Reported, Label]]:
+async def _standing_reports(
+    services: Services, since: float, scope: Scope
+) -> list[tuple[Reported, Label]]:
     latest: dict[str, dict[str, Reported]] = defaultdict(dict)
     for report in await services.recent.reports():
         if report.time >= since:
             latest[report.model][report.mail_id] = report
+    if not scope.is_site:
+        known = await addresses_of(services, [model for model in latest if model != SITE])
+        latest = {model: latest[model] for model, user in known.items() if scope.has(user)}
     standing = []
     for model, reports in latest.items():
         for mail_id, lessons in (await services.store.labels(model, list(reports))).items():
@@ -128,21 +160,24 @@ async def _standing_reports(services: Services, since: float) -> list[tuple[Repo
     return standing
 
 
-async def _corrections(services: Services, since: float) -> Counter[str]:
+async def _corrections(services: Services, since: float, scope: Scope) -> Counter[str]:
     """The numbers of `reports`, `missed_spam` and `false_positive`.
 
     A message is one mistake at most, by the verdicts that its reporters were delivered. The
     history has those that a report could not find: of an older release, or still in a worker.
     """
-    standing = await _standing_reports(services, since)
-    listed = await entries_by_id(services, {r.mail_id for r, _ in standing if not r.verdicts})
+    standing = await _standing_reports(services, since, scope)
+    listed = await entries_by_id(
+        services, {r.mail_id for r, _ in standing if not r.verdicts}, scope
+    )
     labels: dict[str, dict[str, Label]] = defaultdict(dict)
     verdicts: dict[tuple[str, Label], list[str]] = defaultdict(list)
     for report, label in standing:
         labels[report.mail_id][report.model] = label
         verdicts[report.mail_id, label] += report.verdicts
         entry = None if report.verdicts else listed.get(report.mail_id)
-        if entry and entry.time <= report.time and entry.action not in UNDELIVERED_ACTIONS:
+        is_delivered = entry and not entry.login and entry.action not in UNDELIVERED_ACTIONS
+        if entry and is_delivered and entry.time <= report.time:
             verdicts[report.mail_id, label].append(entry.verdict)
     counts = Counter(reports=len(standing))
     for mail_id, given in labels.items():
@@ -152,13 +187,35 @@ async def _corrections(services: Services, since: float) -> Counter[str]:
     return counts
 
 
-async def overview(services: Services, hours: int) -> Overview:
+async def _count_history(
+    services: Services, since: float, scope: Scope
+) -> tuple[dict[int, Counter[str]], int]:
+    """The tallies are the whole site's. This counts a scope's own, and its deferred mail."""
+    by_hour: dict[int, Counter[str]] = defaultdict(Counter)
+    last_action: dict[str, str] = {}
+    async for entry in entries_within(services, scope):
+        is_unread = entry.reason in UNREAD_REASONS
+        if entry.time < since or entry.login or (is_unread and entry.action in UNDELIVERED_ACTIONS):
+            continue
+        last_action.setdefault(entry.id, entry.action)
+        if entry.action not in ("deferred", "aborted"):
+            tallies = by_hour[entry.time // HOUR_SECONDS]
+            tallies.update(verdict_tallies(entry))
+            if entry.reason in ("model", "user_report") and entry.verdict != "untrained":
+                tallies[score_tally(entry.score)] += 1
+    return dict(by_hour), list(last_action.values()).count("deferred")
+
+
+async def overview(services: Services, hours: int, scope: Scope = WHOLE_SITE) -> Overview:
     """The totals of the last `hours` hours. Raises StoreUnavailable."""
     recent, since = services.recent, first_hour(hours) * HOUR_SECONDS
     await recent.flush_if_possible(services.settings())
-    by_hour = await recent.tallies(hours)
-    total = sum(by_hour.values(), await _corrections(services, since))
-    return Overview(hours, by_hour, total, await recent.deferred(since))
+    if scope.is_site:
+        by_hour, deferred = await recent.tallies(hours), await recent.deferred(since)
+    else:
+        by_hour, deferred = await _count_history(services, since, scope)
+    total = sum(by_hour.values(), await _corrections(services, since, scope))
+    return Overview(hours, by_hour, total, deferred)
 
 
 def verdicts_by_hour(tallies: Mapping[int, Counter[str]], hours: int) -> dict[int, dict[str, int]]:

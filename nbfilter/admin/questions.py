@@ -10,6 +10,7 @@ from typing import NamedTuple
 from nbfilter.admin.explanation.sentences import scope_of
 from nbfilter.admin.message import MessageDetails, teacher_of
 from nbfilter.admin.rules import list_rules, thresholds_of
+from nbfilter.admin.scope import Scope
 from nbfilter.admin.typed import clock
 from nbfilter.admin.users import UserReport, add_subjects, reports_of
 from nbfilter.classifier.lessons.lesson import OPERATOR, by, mailbox_of
@@ -99,17 +100,19 @@ def _reach(who: str) -> str | None:
     return f"This affects {everyone}, and not just one user."
 
 
-async def before_removing_rule(services: Services, sender: str, who: str) -> Question | None:
+async def before_removing_rule(
+    services: Services, sender: str, who: str, scope: Scope
+) -> Question | None:
     if reach := _reach(who):
-        for rule in await list_rules(services, who):
+        for rule in await list_rules(services, who, scope=scope):
             if rule.sender == sender:
                 goes = f"The rule that {rule.action}s mail from {rule.sender} will be removed."
                 return Question(f"Remove a rule of {scope_of(rule)}", [goes, reach], "Remove")
     return None
 
 
-async def before_removing_thresholds(services: Services, who: str) -> Question | None:
-    if (reach := _reach(who)) and (thresholds := await thresholds_of(services, who)):
+async def before_removing_thresholds(services: Services, who: str, scope: Scope) -> Question | None:
+    if (reach := _reach(who)) and (thresholds := await thresholds_of(services, who, scope)):
         goes = f"These thresholds will be removed: {thresholds}."
         return Question(f"Remove the thresholds of {who}", [goes, reach], "Remove")
     return None

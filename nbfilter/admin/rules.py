@@ -11,8 +11,9 @@ from typing import NamedTuple, cast, get_args
 import msgspec
 
 from nbfilter import log
+from nbfilter.admin.scope import WHOLE_SITE, Scope
 from nbfilter.engine.services import Services
-from nbfilter.engine.users import canonical, stored_names
+from nbfilter.engine.users import aliases_of, canonical, stored_names
 from nbfilter.errors import BadInput
 from nbfilter.helpers.threads import off_loop
 from nbfilter.rules import names
@@ -25,6 +26,8 @@ _ENTRIES_LOOKED_AT = 5000
 _FEWEST_FOR_THE_SITE = 50
 """If not one of so many messages was verified, the cause is with the site and not the senders."""
 _LOGINS_NAMED = 5
+_MOST_RULES = {"domain": 20_000, "user": 1000}
+"""That a scoped token may have. The operator may add more for it."""
 _NOBODY_IS_VERIFIED = (
     "An allow rule holds only for a sender whom nbfilter or your own servers verified. "
     "verify_senders is off and authserv_ids is not set, so nobody is verified and the rule has no "
@@ -85,7 +88,7 @@ def typed_thresholds(typed: Mapping[str, str], settings: Settings) -> Thresholds
 
 def _why_misses_mail(who: str, settings: Settings) -> str | None:
     """A sentence, if `who` is a bare login that no address leads to."""
-    if not who or "@" in who or settings.login_domain or who in settings.aliases.values():
+    if not who or "@" in who or settings.login_domain or aliases_of(who, settings):
         return None
     return (
         f"{who} is not an address, so what is set for it does not apply to mail for {who}@ any "
@@ -108,8 +111,9 @@ def warnings_about(rules: Sequence[Rule], settings: Settings) -> list[str]:
     return [_NOBODY_IS_VERIFIED] * is_idle + list(filter(None, misses))[:_LOGINS_NAMED]
 
 
-def _as_stored(who: str, settings: Settings) -> list[str]:
-    return stored_names(parse_who(who, settings.login_domain), settings)
+def _as_stored(who: str, settings: Settings, scope: Scope) -> list[str]:
+    scope.require(who := parse_who(who, settings.login_domain))
+    return stored_names(who, settings)
 
 
 def _log(client: str | None, change: str) -> None:
@@ -117,12 +121,21 @@ def _log(client: str | None, change: str) -> None:
         log.event("rules_changed", client=client, change=change)
 
 
+async def _check_room(services: Services, rules: Sequence[Rule], scope: Scope) -> None:
+    if most := _MOST_RULES.get(scope.kind):
+        stored = await list_rules(services, scope=scope)
+        if len({(rule.who, rule.sender) for rule in (*stored, *rules)}) > max(most, len(stored)):
+            raise BadInput(f"{scope.who} may have {most:,} rules at most")
+
+
 async def add_rules(
-    services: Services, rules: Sequence[Rule], client: str | None = None
+    services: Services, rules: Sequence[Rule], client: str | None = None, scope: Scope = WHOLE_SITE
 ) -> AddedRules:
     """Store the rules. Each replaces any rule with the same sender and recipients."""
     for who in dict.fromkeys(rule.who for rule in rules):
+        scope.require(who)
         _check_who(who, services.settings())
+    await _check_room(services, rules, scope)
     earlier = await services.store.rules.put(rules)
     new = earlier.count(None)
     unchanged = sum(old == rule for old, rule in zip(earlier, rules, strict=True))
@@ -134,18 +147,24 @@ async def add_rules(
 
 
 async def load_list(
-    services: Services, data: bytes, defaults: ListDefaults, client: str | None
+    services: Services,
+    data: bytes,
+    defaults: ListDefaults,
+    client: str | None,
+    scope: Scope = WHOLE_SITE,
 ) -> tuple[RuleList, AddedRules]:
     """Add the rules of a list, which is read without holding up mail."""
     listed = await off_loop(len(data), read_list, data, defaults, services.settings())
     if not listed.rules:
         raise BadInput(listed.why_unusable)
-    return listed, await add_rules(services, listed.rules, client)
+    return listed, await add_rules(services, listed.rules, client, scope)
 
 
-async def remove_rule(services: Services, sender: str, who: str, client: str | None = None) -> bool:
+async def remove_rule(
+    services: Services, sender: str, who: str, client: str | None = None, scope: Scope = WHOLE_SITE
+) -> bool:
     """Returns whether there was such a rule."""
-    whos, sender = _as_stored(who, services.settings()), parse_sender(sender)
+    whos, sender = _as_stored(who, services.settings(), scope), parse_sender(sender)
     if removed := await services.store.rules.delete([(each, sender) for each in whos]):
         _log(client, f"removed the rule about {sender} for {whos[0] or 'the site'}")
     return bool(removed)
@@ -163,22 +182,27 @@ def _by_domain(name: str) -> tuple[str, str]:
     return domain, local
 
 
-async def list_rules(services: Services, who: str | None = None, search: str = "") -> list[Rule]:
+async def list_rules(
+    services: Services, who: str | None = None, search: str = "", scope: Scope = WHOLE_SITE
+) -> list[Rule]:
     """All rules, or those for exactly `who`. The site's come first, then each domain's."""
-    whos = [] if who is None else _as_stored(who, services.settings())
+    settings = services.settings()
+    whos = [] if who is None else _as_stored(who, settings, scope)
     search = search.strip().casefold()
     found: dict[tuple[str, ...], Rule] = {}
     async for page in services.store.rules.pages():
         for rule in page:
-            if (not whos or rule.who in whos) and (not search or search in str(rule)):
+            is_for_them = rule.who in whos if whos else scope.has_stored(rule.who, settings)
+            if is_for_them and (not search or search in str(rule)):
                 found[*_by_domain(rule.who), *_by_domain(rule.sender)] = rule
     return [found[place] for place in sorted(found)]
 
 
 async def set_thresholds(
-    services: Services, thresholds: Thresholds, client: str | None = None
+    services: Services, thresholds: Thresholds, client: str | None = None, scope: Scope = WHOLE_SITE
 ) -> None:
     """Store the thresholds, in place of all that was set for the same user or domain."""
+    scope.require(thresholds.who)
     if thresholds.is_empty:
         await remove_thresholds(services, thresholds.who, client)
     else:
@@ -188,10 +212,14 @@ async def set_thresholds(
 
 
 async def change_thresholds(
-    services: Services, given: Thresholds, cleared: Collection[str] = (), client: str | None = None
+    services: Services,
+    given: Thresholds,
+    cleared: Collection[str] = (),
+    client: str | None = None,
+    scope: Scope = WHOLE_SITE,
 ) -> Thresholds:
     """What is not given stays as it was, unless its name is among the `cleared`."""
-    old = await thresholds_of(services, given.who) or given
+    old = await thresholds_of(services, given.who, scope) or given
     old = msgspec.structs.replace(old, **dict.fromkeys(cleared))
     new = parse_thresholds(
         given.who,
@@ -200,26 +228,31 @@ async def change_thresholds(
         given.mode or old.mode,
         services.settings(),
     )
-    await set_thresholds(services, new, client)
+    await set_thresholds(services, new, client, scope)
     return new
 
 
-async def remove_thresholds(services: Services, who: str, client: str | None = None) -> bool:
+async def remove_thresholds(
+    services: Services, who: str, client: str | None = None, scope: Scope = WHOLE_SITE
+) -> bool:
     """Returns whether any were set."""
-    whos = _as_stored(who, services.settings())
+    whos = _as_stored(who, services.settings(), scope)
     if removed := any([await services.store.rules.delete_thresholds(w) for w in whos]):
         _log(client, f"removed the thresholds for {whos[0]}")
     return removed
 
 
-async def list_thresholds(services: Services) -> list[Thresholds]:
-    found = await services.store.rules.all_thresholds()
+async def list_thresholds(services: Services, scope: Scope = WHOLE_SITE) -> list[Thresholds]:
+    stored = await services.store.rules.all_thresholds()
+    found = [each for each in stored if scope.has_stored(each.who, services.settings())]
     return sorted(found, key=lambda each: _by_domain(each.who))
 
 
-async def thresholds_of(services: Services, who: str) -> Thresholds | None:
+async def thresholds_of(
+    services: Services, who: str, scope: Scope = WHOLE_SITE
+) -> Thresholds | None:
     """Those that are set for exactly this user or domain."""
-    return next((each for each in await list_thresholds(services) if each.who == who), None)
+    return next((each for each in await list_thresholds(services, scope) if each.who == who), None)
 
 
 def is_for(who: str, user: str, settings: Settings) -> bool:
@@ -255,11 +288,15 @@ async def _recent_authors(services: Services) -> tuple[Counter[str], set[str]]:
     return messages, verified
 
 
-async def _why_unverified(services: Services, rules: Sequence[Rule]) -> dict[Rule, str]:
+async def _why_unverified(
+    services: Services, rules: Sequence[Rule], scope: Scope
+) -> dict[Rule, str]:
     waiting = [rule for rule in rules if rule.needs_verifying]
     if not (waiting and services.settings().knows_senders):
         cause = "verify_senders is off and authserv_ids is not set"
         return dict.fromkeys(waiting, f"Nobody is verified, because {cause}.")
+    if not scope.is_site:  # what follows counts everybody's mail
+        return {}
     messages, verified = await _recent_authors(services)
     if not verified and messages.total() >= _FEWEST_FOR_THE_SITE:
         cause = f"None of the last {messages.total():,} messages had a verified sender"
@@ -278,17 +315,24 @@ async def _why_unverified(services: Services, rules: Sequence[Rule]) -> dict[Rul
     }
 
 
-async def why_idle(services: Services, rules: Sequence[Rule]) -> dict[Rule, str]:
+async def why_idle(
+    services: Services, rules: Sequence[Rule], scope: Scope = WHOLE_SITE
+) -> dict[Rule, str]:
     """A sentence for each rule that is for nobody, or waits in vain for a verified sender."""
     settings = services.settings()
     for_nobody = {rule: why for rule in rules if (why := _why_misses_mail(rule.who, settings))}
-    return await _why_unverified(services, rules) | for_nobody
+    return await _why_unverified(services, rules, scope) | for_nobody
 
 
 async def find_rules(
-    services: Services, who: str | None, search: str, skip: int = 0, limit: int | None = None
+    services: Services,
+    who: str | None,
+    search: str,
+    skip: int = 0,
+    limit: int | None = None,
+    scope: Scope = WHOLE_SITE,
 ) -> FoundRules:
     """A page of `list_rules`, with what is amiss. The warnings are about all pages."""
-    found = await list_rules(services, who, search)
+    found = await list_rules(services, who, search, scope)
     listed, warnings = found[skip:][:limit], warnings_about(found, services.settings())
-    return FoundRules(len(found), listed, await why_idle(services, listed), warnings)
+    return FoundRules(len(found), listed, await why_idle(services, listed, scope), warnings)

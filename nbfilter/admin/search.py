@@ -1,9 +1,10 @@
 """Find mail in the history by whatever a person pastes. Raises StoreUnavailable."""
 
 import re
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from typing import NamedTuple, get_args
 
+from nbfilter.admin.scope import WHOLE_SITE, Scope
 from nbfilter.classifier.lessons.lesson import Lesson, in_force
 from nbfilter.classifier.scoring.verdict import Name
 from nbfilter.engine.gate.recording import MAX_LISTED_CHARS
@@ -18,7 +19,7 @@ from nbfilter.store.recent.history import Found
 PAGE_SIZE = 50
 MAX_PAGE_SIZE = 1000
 VERDICTS = get_args(Name)
-ACTIONS = ("relayed", "tagged", "rejected", "deferred", "refused", "aborted", "classified")
+ACTIONS = ("relayed", "tagged", "rejected", "deferred", "refused", "aborted", "classified", "held")
 _MAX_WORDS = 16
 """More do not narrow a search, and a long subject is not kept to its end."""
 
@@ -56,18 +57,27 @@ def _words_of(text: str, subject_tag: str) -> list[str]:
     return list(filter(None, words))[:_MAX_WORDS] or unaccented(text).split()[:_MAX_WORDS]
 
 
-async def search(services: Services, query: Query) -> Found:
+async def search(services: Services, query: Query, scope: Scope = WHOLE_SITE) -> Found:
     """Find the messages that have every word of the query. Raises BadInput.
 
     No list of prefixes is whole. So if nothing is found, any "Word:" in front is left out.
     """
-    found = await _with_every_word(services, query)
+    found = await _with_every_word(services, query, scope)
     if not found.total and (prefixes := _ANY_PREFIXES.match(query.text[:MAX_LISTED_CHARS])):
-        return await _with_every_word(services, query._replace(text=query.text[prefixes.end() :]))
-    return found
+        shorter = query._replace(text=query.text[prefixes.end() :])
+        found = await _with_every_word(services, shorter, scope)
+    if scope.is_site:
+        return found
+    # The history's own newest place would tell when somebody else got mail.
+    first = found.copies[0].position if found.copies and not query.skip else None
+    return found._replace(newest=query.newest or first)
 
 
-async def _with_every_word(services: Services, query: Query) -> Found:
+def _views(copies: list[Copy], scope: Scope) -> list[Copy]:
+    return [Copy(position, seen) for position, entry in copies if (seen := scope.view(entry))]
+
+
+async def _with_every_word(services: Services, query: Query, scope: Scope) -> Found:
     settings = services.settings()
     texts = sorted(_words_of(query.text, settings.subject_tag), key=len, reverse=True)
     for name, value, known in (
@@ -79,12 +89,17 @@ async def _with_every_word(services: Services, query: Query) -> Found:
     texts += [tag(value) for value in (query.verdict, query.action) if value]
     await services.recent.flush_if_possible(settings)
     wanted = range(query.skip, query.skip + query.limit)
-    return await services.store.history.search(settings, texts, wanted, newest=query.newest)
+    found = await services.store.history.search(
+        settings, texts, wanted, newest=query.newest, within=scope.who
+    )
+    return found._replace(copies=_views(found.copies, scope))
 
 
-async def copies_of(services: Services, mail_id: str, limit: int) -> list[Copy]:
+async def copies_of(
+    services: Services, mail_id: str, limit: int, scope: Scope = WHOLE_SITE
+) -> list[Copy]:
     """The message's entries in the history, the newest first."""
-    found = await search(services, Query(mail_id, limit=limit))
+    found = await search(services, Query(mail_id, limit=limit), scope)
     return [copy for copy in found.copies if copy.entry.id == mail_id]
 
 
@@ -96,22 +111,40 @@ async def sole_match(services: Services, text: str) -> Copy:
     return found.copies[0]
 
 
-async def with_lessons(services: Services, copies: list[Copy]) -> list[tuple[Copy, Lesson | None]]:
-    """Each copy with the lesson that counts for it in the site's model."""
+async def with_lessons(
+    services: Services, copies: list[Copy], scope: Scope
+) -> list[tuple[Copy, Lesson | None]]:
+    """Each copy with the lesson that counts for it in the site's model, for the operator."""
+    if not scope.is_site:
+        return [(copy, None) for copy in copies]
     lessons = await services.store.labels(SITE, [entry.id for _, entry in copies])
     return [(copy, in_force(lessons[copy.entry.id])) for copy in copies]
 
 
-async def entries_by_id(services: Services, mail_ids: Collection[str]) -> dict[str, Entry]:
+async def entries_by_id(
+    services: Services, mail_ids: Collection[str], scope: Scope = WHOLE_SITE
+) -> dict[str, Entry]:
     """The newest copy of each of these messages that is still in the history."""
     if not mail_ids:
         return {}
     settings = services.settings()
     await services.recent.flush_if_possible(settings)
     found = await services.store.history.search(
-        settings, [], range(len(mail_ids)), one_copy_of=mail_ids
+        settings, [], range(len(mail_ids)), one_copy_of=mail_ids, within=scope.who
     )
-    return {entry.id: entry for _, entry in found.copies}
+    return {entry.id: entry for _, entry in _views(found.copies, scope)}
+
+
+async def entries_within(services: Services, scope: Scope) -> AsyncIterator[Entry]:
+    """All that a scope has in the history, the newest first. A search is quicker for a few."""
+    found = None if scope.is_site else await search(services, Query(limit=MAX_PAGE_SIZE), scope)
+    if found and found.total <= MAX_PAGE_SIZE:
+        for _, entry in found.copies:
+            yield entry
+        return
+    async for entry in services.store.history.newest_first(services.settings()):
+        if seen := scope.view(entry):
+            yield seen
 
 
 def copy_as_json(copy: Copy) -> dict[str, object]:
@@ -132,6 +165,7 @@ def copy_as_json(copy: Copy) -> dict[str, object]:
         "reason": entry.reason,
         "action": entry.action,
         "reply": entry.reply,
+        "login": entry.login or None,
     }
 
 

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Literal, NamedTuple
 
 from nbfilter.admin.rules import is_for, list_rules, list_thresholds
-from nbfilter.admin.search import entries_by_id
+from nbfilter.admin.scope import WHOLE_SITE, Forbidden, Scope
+from nbfilter.admin.search import entries_by_id, entries_within
 from nbfilter.classifier.lessons.lesson import (
     OPERATOR,
     Label,
@@ -19,7 +21,7 @@ from nbfilter.engine.learning import reports as reporting
 from nbfilter.engine.learning.mailboxes import forget_synced
 from nbfilter.engine.learning.spellings import join_older_models
 from nbfilter.engine.services import Services
-from nbfilter.engine.users import canonical
+from nbfilter.engine.users import canonical, users_behind, users_in_file
 from nbfilter.rules import names
 from nbfilter.rules.rule import Rule, Thresholds
 from nbfilter.store import SITE
@@ -102,29 +104,35 @@ async def _standing(store: Store, mail_id: str, own: Lesson, site: Sequence[Less
 
 
 async def reports_of(
-    store: Store, model: str, user: str | None, mail_ids: Sequence[str]
+    store: Store, model: str, user: str | None, mail_ids: Sequence[str], scope: Scope = WHOLE_SITE
 ) -> list[UserReport]:
     """The user's reports about these messages. One that they have not reported is left out."""
     own = await store.labels(model, mail_ids)
     reported = {id_: lesson for id_, lessons in own.items() if (lesson := by(model, lessons))}
     site = await store.labels(SITE, list(reported))
-    return [
+    reports = [
         UserReport(user, id_, own.time, own.label, await _standing(store, id_, own, site[id_]))
         for id_, own in reported.items()
     ]
+    for report in reports:
+        if report.site == "outvoted" and not scope.is_site:  # perhaps by another customer's users
+            report.site = "personal"
+    return reports
 
 
-async def add_subjects(services: Services, reports: Sequence[UserReport]) -> None:
-    entries = await entries_by_id(services, {report.id for report in reports})
+async def add_subjects(
+    services: Services, reports: Sequence[UserReport], scope: Scope = WHOLE_SITE
+) -> None:
+    entries = await entries_by_id(services, {report.id for report in reports}, scope)
     for report in reports:
         if entry := entries.get(report.id):
             report.subject, report.author = entry.subject, entry.from_address or entry.sender
 
 
-async def _assess(store: Store, model: str, user: str | None) -> Reporter:
+async def _assess(store: Store, model: str, user: str | None, scope: Scope) -> Reporter:
     size = await store.size(model)
     mail_ids = await store.latest_ids(model, 0, _REPORTS_ASSESSED)
-    reports = await reports_of(store, model, user, mail_ids)
+    reports = await reports_of(store, model, user, mail_ids, scope)
     contested = sum(report.site in _CONTESTED for report in reports)
     last_report = max((report.time for report in reports), default=None)
     return Reporter(user, model, size.spam, size.ham, last_report, len(reports), contested)
@@ -135,11 +143,14 @@ async def addresses_of(services: Services, models: Sequence[str]) -> dict[str, s
     recent, settings = services.recent, services.settings()
     await recent.flush_if_possible(settings)
     stored = await recent.addresses(settings)
-    known = {model: canonical(stored[model], settings) for model in models if model in stored}
+    known = {model: stored[model] for model in models if model in stored}
+    for model, address in known.items():  # a former user's address may be in the file as an alias
+        if not (settings.aliases_file and services.store.model_of(address) == model):
+            known[model] = canonical(address, settings)
     if unknown := set(models) - known.keys():
         recipients, seen = set(), 0
         async for entry in services.store.history.newest_first(settings):
-            recipients.update(entry.recipients)
+            recipients.update([] if entry.login else WHOLE_SITE.users_of(entry, settings))
             if (seen := seen + len(entry.recipients) + 1) > _ENTRIES_FOR_ADDRESSES:
                 break
         for address in recipients:
@@ -149,13 +160,16 @@ async def addresses_of(services: Services, models: Sequence[str]) -> dict[str, s
     return known
 
 
-async def _list_reporters(services: Services, skip: int) -> Reporters:
+async def _list_reporters(services: Services, skip: int, scope: Scope) -> Reporters:
     """A page of users, ordered by their latest report. Those who often disagree head the page."""
     store = services.store
     everyone = (await store.users())[::-1]
+    if not scope.is_site:
+        known = await addresses_of(services, everyone)
+        everyone = [model for model in everyone if model in known and scope.has(known[model])]
     models = everyone[skip : skip + USERS_A_PAGE]
     addresses = await addresses_of(services, models)
-    listed = [await _assess(store, model, addresses.get(model)) for model in models]
+    listed = [await _assess(store, model, addresses.get(model), scope) for model in models]
     return Reporters(len(everyone), sorted(listed, key=lambda each: not each.often_disagrees))
 
 
@@ -181,7 +195,7 @@ class Profile(NamedTuple):
         }
 
 
-async def _named_users(services: Services) -> dict[str, set[str]]:
+async def _named_users(services: Services, scope: Scope) -> dict[str, set[str]]:
     """The users in reports, rules, thresholds, aliases and the history, each with their addresses.
 
     Nobody tells us which mailboxes the site has, so that is all we know.
@@ -195,17 +209,22 @@ async def _named_users(services: Services) -> dict[str, set[str]]:
         for address in set(addresses) - seen:
             seen.add(address)
             if not address.startswith("@"):
-                users[canonical(address, settings)].add(address)
+                for user in users_behind(address, settings):
+                    users[user].add(address)
 
     add((await services.recent.addresses(settings)).values())
     add([*settings.aliases, *settings.aliases.values()])
+    for user in users_in_file(settings):
+        users[user].add(user)
     add(rule.who for rule in await list_rules(services))
     add(each.who for each in await list_thresholds(services))
     # Mail is served between its pages.
-    async for entry in services.store.history.newest_first(settings):
+    async for entry in entries_within(services, scope):
         if entry.reason != "logged_in" and entry.action != "refused":
             add(entry.recipients)
-    return users
+    return {
+        user: set(filter(scope.has, theirs)) for user, theirs in users.items() if scope.has(user)
+    }
 
 
 async def _has_taught(services: Services, user: str) -> bool:
@@ -213,43 +232,53 @@ async def _has_taught(services: Services, user: str) -> bool:
     return model in await store.users() or model in await store.ledgers.owners()
 
 
-async def is_known(services: Services, address: str) -> bool:
+async def is_known(services: Services, address: str, scope: Scope = WHOLE_SITE) -> bool:
     await services.store.open()
-    user = canonical(address, services.settings())
-    return await _has_taught(services, user) or user in await _named_users(services)
+    user = scope.user(address, services.settings())
+    return await _has_taught(services, user) or user in await _named_users(services, scope)
 
 
-async def _find_users(services: Services, text: str, skip: int) -> Reporters:
+async def _find_users(services: Services, text: str, skip: int, scope: Scope) -> Reporters:
     """A page of the known users whom `text` names, or whose addresses have all its words."""
     store, settings = services.store, services.settings()
-    named = await _named_users(services)
+    named = await _named_users(services, scope)
     exact, words = canonical(text, settings), unaccented(text).split()
-    found = {exact} if exact in named or await _has_taught(services, exact) else set()
+    found = set()
+    with suppress(Forbidden):
+        if scope.user(text, settings) in named or await _has_taught(services, exact):
+            found.add(exact)
     for user, addresses in named.items():
         spellings = searchable(" ".join([user, as_shown(user), *addresses]))
         if all(word in spellings for word in words):
             found.add(user)
     users = sorted(found, key=lambda user: (user != exact, user))[skip : skip + USERS_A_PAGE]
-    listed = [await _assess(store, services.model_of(user), user) for user in users]
+    listed = [await _assess(store, services.model_of(user), user, scope) for user in users]
     return Reporters(len(found), listed)
 
 
-async def list_users(services: Services, text: str, skip: int) -> Reporters:
+async def list_users(
+    services: Services, text: str, skip: int, scope: Scope = WHOLE_SITE
+) -> Reporters:
     """A page of the users who match `text`. Without any, of those who have sent reports."""
     await services.store.open()
-    return await (_find_users(services, text, skip) if text else _list_reporters(services, skip))
+    if text:
+        return await _find_users(services, text, skip, scope)
+    return await _list_reporters(services, skip, scope)
 
 
-async def profile_of(services: Services, address: str, skip: int) -> Profile:
+async def profile_of(
+    services: Services, address: str, skip: int, scope: Scope = WHOLE_SITE
+) -> Profile:
     """Any address will do, whether or not anything is known of it."""
     store, settings = services.store, services.settings()
+    user = scope.user(address, settings)
     await store.open()
     if not store.is_read_only:
         await join_older_models(services, address)
-    user, model = canonical(address, settings), services.model_of(address)
+    model = services.model_of(address)
     mail_ids = await store.latest_ids(model, skip, REPORTS_A_PAGE)
-    reports = await reports_of(store, model, user, mail_ids)
-    await add_subjects(services, reports)
+    reports = await reports_of(store, model, user, mail_ids, scope)
+    await add_subjects(services, reports, scope)
     if reports:
         services.recent.add_address(model, user)
     domains = names.domains_of(names.normal(user))
@@ -258,12 +287,12 @@ async def profile_of(services: Services, address: str, skip: int) -> Profile:
         return who in domains or is_for(who, user, settings)
 
     return Profile(
-        await _assess(store, model, user),
+        await _assess(store, model, user, scope),
         (await store.size(model)).records,
         reports,
-        [rule for rule in await list_rules(services) if is_theirs(rule.who)],
-        [each for each in await list_thresholds(services) if is_theirs(each.who)],
-        await is_known(services, user),
+        [rule for rule in await list_rules(services, scope=scope) if is_theirs(rule.who)],
+        [each for each in await list_thresholds(services, scope) if is_theirs(each.who)],
+        await is_known(services, user, scope),
     )
 
 

@@ -75,6 +75,7 @@ def _show_facts(details: MessageDetails) -> None:
         "subject": entry.subject,
         "from": _author_of(entry),
         "to": ", ".join(entry.recipients),
+        "login": entry.login,
         "envelope": f"<{entry.sender}>",
         "message-id": entry.message_id,
         "queue id": entry.queue_id,
@@ -165,9 +166,10 @@ def search_history(
     for _, entry in found.copies:
         to = ", ".join(entry.recipients[:_RECIPIENTS_LISTED])
         more = ", ..." if len(entry.recipients) > _RECIPIENTS_LISTED else ""
+        outgoing = f"outgoing, by {entry.login}: " if entry.login else ""
         show(
             f"{clock(entry.time)}  {entry.id}  {entry.verdict:9} {entry.score:+6.1f}  "
-            f"{entry.action:10}  {_author_of(entry)} -> {to}{more}  {entry.subject}"
+            f"{entry.action:10}  {outgoing}{_author_of(entry)} -> {to}{more}  {entry.subject}"
         )
     show(f"{len(found.copies):,} of {found.total:,} found.", error=True)
 

@@ -11,6 +11,7 @@ import resource
 import traceback
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, ClassVar, Literal, cast
 
 from aiohttp import web
@@ -22,6 +23,7 @@ from nbfilter.doors.memory import Upload
 from nbfilter.engine.services import Services
 from nbfilter.mail.reading import Mail
 from nbfilter.settings.configuration import Configuration
+from nbfilter.settings.endpoints import ip_address
 from nbfilter.settings.schema import Settings
 
 MAX_CONNECTIONS = 1000
@@ -233,8 +235,25 @@ def connection_of(request: web.Request) -> Connection:
     return cast(Connection, request.protocol)
 
 
+def _is_peer_local(request: web.Request) -> bool:
+    return not request.remote or ip_address(request.remote).is_loopback
+
+
+def _forwarded_for(request: web.Request) -> str | None:
+    """Only a proxy on this machine is believed, and only in the address that it added last."""
+    if (named := request.headers.getall("X-Forwarded-For", None)) and _is_peer_local(request):
+        with suppress(ValueError):
+            return str(ip_address(named[-1].rpartition(",")[2].strip()))
+    return None
+
+
 def client_of(request: web.Request) -> str:
-    return request.remote or "local"
+    return _forwarded_for(request) or request.remote or "local"
+
+
+def is_from_here(request: web.Request) -> bool:
+    """Whether it is from this machine, or through a proxy here that does not say from whom."""
+    return _is_peer_local(request) and not _forwarded_for(request)
 
 
 def kind_of_token(

@@ -12,6 +12,7 @@ import time
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Literal
 
 from nbfilter.log.output import STDERR, Output
@@ -27,6 +28,7 @@ _BARE = re.compile(r"[!#-<>-\[\]-~]+")
 _as_json = False
 _to_journal = False
 _output: Output | None = None
+_asker: ContextVar[str | None] = ContextVar("asker", default=None)
 
 
 class _Libraries(logging.Handler):
@@ -103,8 +105,15 @@ def _notice_of_dropped(lines: int) -> bytes:
     return _format_event("log_dropped", "warning", {"lines": lines})
 
 
+def name_asker(name: str) -> None:
+    """For the rest of this task, each line that has a `client` also says `by` whom."""
+    _asker.set(name)
+
+
 def event(kind: str, level: Level = "info", /, **fields: object) -> None:
     """Write one line. Fields that are None are left out."""
+    if "client" in fields:
+        fields["by"] = _asker.get()
     line = _format_event(kind, level, fields)
     if _output:
         _output.write(line)

@@ -8,21 +8,37 @@ from typing import TypeVar
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from nbfilter.admin.brake import braked_logins
 from nbfilter.admin.model import Stats, stats
-from nbfilter.admin.scope import Forbidden
+from nbfilter.admin.scope import WHOLE_SITE, Forbidden
 from nbfilter.doors.http import DOOR, SERVICES, Refusal, WebDoor, connection_of
 from nbfilter.doors.memory import NoRoom
 from nbfilter.engine.learning.reports import UnknownId
 from nbfilter.errors import BadInput, NextHopUnavailable, NotMail, StoreUnavailable
+from nbfilter.web.access import PAUSE_SECONDS, SCOPE, WRONG_TOKENS, WrongTokens
 from nbfilter.web.api import admin, mail
+from nbfilter.web.api import brake as brake_api
 from nbfilter.web.api import rules as rules_api
-from nbfilter.web.console import check, login, messages, overview, rules, users
+from nbfilter.web.api import tokens as tokens_api
+from nbfilter.web.api import waves as waves_api
+from nbfilter.web.console import (
+    brake,
+    check,
+    junk,
+    login,
+    messages,
+    overview,
+    rules,
+    tokens,
+    users,
+    waves,
+)
 from nbfilter.web.console.pages import FORM_KEY, page
 
 T = TypeVar("T")
 Probe = Callable[[], Awaitable[T]]
 _NEXT_HOP_PROBE: web.AppKey[Probe[object]] = web.AppKey("next_hop_probe")
-_MODEL_PROBE: web.AppKey[Probe[Stats]] = web.AppKey("model_probe")
+_MODEL_PROBE: web.AppKey[Probe[tuple[Stats, int]]] = web.AppKey("model_probe")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src data:; "
     "form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
@@ -31,6 +47,9 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "Server": "nbfilter",
 }
+
+_API = (mail, admin, rules_api, waves_api, brake_api, tokens_api)
+_CONSOLE = (login, overview, messages, users, rules, check, waves, brake, tokens, junk)
 
 routes = web.RouteTableDef()
 
@@ -57,7 +76,7 @@ async def ready(request: web.Request) -> web.Response:
 async def metrics(request: web.Request) -> web.Response:
     services = request.app[SERVICES]
     try:
-        model = await request.app[_MODEL_PROBE]()
+        model, braked = await request.app[_MODEL_PROBE]()
     except StoreUnavailable:
         gauges = {"redis_up": 0}
     else:
@@ -68,6 +87,7 @@ async def metrics(request: web.Request) -> web.Response:
             "model_features": model["features"],
             "model_bytes": model["bytes"],
             "model_users": model["users"],
+            "braked_logins": braked,
         }
     kind = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
     return web.Response(body=services.metrics.exposition(gauges), headers=kind)
@@ -87,7 +107,8 @@ def _status_and_cause(request: web.Request, error: Exception) -> tuple[int, str]
         return 503, "too busy for a body of this size: send it again later"
     if isinstance(error, StoreUnavailable):
         request.app[SERVICES].metrics.count("errors", "redis")
-        return 503, str(error)
+        is_operator = request.get(SCOPE) == WHOLE_SITE  # the cause names our servers and our totals
+        return 503, str(error) if is_operator else "the filter is out of order: try again later"
     request.app[DOOR].gate.crashed(error)
     return 500, "internal error: see the log"
 
@@ -100,11 +121,20 @@ async def _error_page(request: web.Request, status: int, cause: str) -> web.Resp
     return page(request, "error", status, is_missing=status == 404, cause=cause, back=back)
 
 
+def _is_behind_tls(request: web.Request) -> bool:
+    said = request.headers.get("X-Forwarded-Proto", ""), request.headers.get("Origin", "")
+    return any(each.startswith("https") for each in said)
+
+
 @web.middleware
 async def _authorised(request: web.Request, handler: Handler) -> web.StreamResponse:
     if request.path.startswith("/v1"):
-        mail.authorise(request)
-    return await handler(request)
+        await mail.authorise(request)
+    response = await handler(request)
+    if _is_behind_tls(request):
+        for cookie in response.cookies.values():
+            cookie["secure"] = True
+    return response
 
 
 def _shared(probe: Probe[T]) -> Probe[T]:
@@ -130,13 +160,17 @@ class HttpDoor(WebDoor):
         for probe in self.gate.needs:
             await probe()
 
+    async def _probe_model(self) -> tuple[Stats, int]:
+        return await stats(self.services), len(await braked_logins(self.services, WHOLE_SITE))
+
     def application(self) -> web.Application:
         app = super().application()
         app.middlewares.append(_authorised)
         app[_NEXT_HOP_PROBE] = _shared(self._probe_needs)
-        app[_MODEL_PROBE] = _shared(lambda: stats(self.services))
+        app[_MODEL_PROBE] = _shared(self._probe_model)
+        app[WRONG_TOKENS] = WrongTokens()
         app.add_routes(routes)
-        for module in (mail, admin, rules_api, login, overview, messages, users, rules, check):
+        for module in (*_API, *_CONSOLE):
             app.add_routes(module.routes)
         return app
 
@@ -150,4 +184,6 @@ class HttpDoor(WebDoor):
             response = await _error_page(request, status, cause)
         if status == 401:
             response.headers["WWW-Authenticate"] = "Bearer"
+        if status == 429:
+            response.headers["Retry-After"] = str(PAUSE_SECONDS)
         return response

@@ -12,8 +12,8 @@ from nbfilter.settings import configuration
 from nbfilter.settings.endpoints import Endpoint
 from nbfilter.settings.schema import Settings
 
-_MIN_TOKEN_CHARS = 16
-_IS_SHORT = f"is short: use {_MIN_TOKEN_CHARS} random characters or more"
+MIN_TOKEN_CHARS = 16
+_IS_SHORT = f"is short: use {MIN_TOKEN_CHARS} random characters or more"
 _NEEDED_EXTENSIONS = ("8BITMIME", "SMTPUTF8")
 _CONNECT_SECONDS = 5
 
@@ -80,7 +80,7 @@ def _secrets(settings: Settings, config_file: Path | None) -> Iterator[Finding]:
         text = config_file.read_text(encoding="utf-8-sig")
         if any(secret and secret in text for secret in (settings.token, settings.redis)):
             secrets["config"] = config_file
-    if settings.token and len(settings.token) < _MIN_TOKEN_CHARS:
+    if settings.token and len(settings.token) < MIN_TOKEN_CHARS:
         yield Finding(Grade.WARN, "tokens", f"token {_IS_SHORT}")
     for name, path in secrets.items():
         if not os.path.lexists(path) and getattr(settings, name) is None:
@@ -89,7 +89,7 @@ def _secrets(settings: Settings, config_file: Path | None) -> Iterator[Finding]:
         token = "" if name == "config" else configuration.read_token(settings, name)
         if path.stat().st_mode & (stat.S_IRWXO | stat.S_IWGRP):
             yield Finding(Grade.FAIL, "tokens", f"others can get at {path}: chmod o=,g-w {path}")
-        elif token and len(token) < _MIN_TOKEN_CHARS:
+        elif token and len(token) < MIN_TOKEN_CHARS:
             yield Finding(Grade.WARN, "tokens", f"{path} {_IS_SHORT}")
         else:
             yield Finding(Grade.OK, "tokens", f"{path} is private")

@@ -16,13 +16,15 @@ from nbfilter.admin.explanation.sentences import (
     reported_as,
 )
 from nbfilter.admin.rules import list_thresholds
+from nbfilter.admin.scope import WHOLE_SITE, Scope
 from nbfilter.admin.users import UserReport
 from nbfilter.classifier.features import Features, unpack
 from nbfilter.classifier.lessons.lesson import Label, Lesson, by, in_force, is_vote
 from nbfilter.classifier.scoring.verdict import log_odds, probability, score_of
 from nbfilter.engine.learning.revising import partial_table
 from nbfilter.engine.services import Services
-from nbfilter.engine.users import canonical, lone_user, names_of
+from nbfilter.engine.users import names_of
+from nbfilter.rules import names
 from nbfilter.rules.rule import Thresholds
 from nbfilter.rules.treatment import BY_CORRESPONDENTS
 from nbfilter.store import SITE
@@ -54,10 +56,10 @@ async def _alike(
 
 
 async def _report(
-    services: Services, model: str, user: str | None, mail_id: str
+    services: Services, model: str, user: str | None, mail_id: str, scope: Scope
 ) -> UserReport | None:
-    reports = await users.reports_of(services.store, model, user, [mail_id])
-    await users.add_subjects(services, reports)
+    reports = await users.reports_of(services.store, model, user, [mail_id], scope)
+    await users.add_subjects(services, reports, scope)
     return reports[0] if reports else None
 
 
@@ -67,12 +69,13 @@ async def nearest_report(
     mail_id: str,
     features: Features | None,
     label: Label,
+    scope: Scope,
     until: float = math.inf,
 ) -> UserReport | None:
     """The user's report with this label: about this message, or else about the most like it."""
     model = services.model_of(user)
     for _, other_id, _ in await _alike(services.store, model, mail_id, features, label, until):
-        return await _report(services, model, user, other_id)
+        return await _report(services, model, user, other_id, scope)
     return None
 
 
@@ -92,14 +95,15 @@ async def _site_score_without(
 
 
 async def _deciding_report(
-    services: Services, entry: Entry, features: Features | None, threshold: float
+    services: Services, entry: Entry, features: Features | None, threshold: float, scope: Scope
 ) -> UserReport | None:
     """A report can decide by the user's own model, or by what it taught the site's."""
     store, settings = services.store, services.settings()
-    user = lone_user(entry.recipients, settings)
+    recipients = scope.users_of(entry, settings)
+    user = recipients[0] if len(recipients) == 1 else None
     if user and entry.reason == "user_report":
         label = reported_as(entry.parts, entry.verdict)
-        return await nearest_report(services, user, entry.id, features, label, entry.time)
+        return await nearest_report(services, user, entry.id, features, label, scope, entry.time)
     if entry.reason != "model" or entry.verdict == "untrained" or not features:
         return None
     label = "spam" if entry.verdict == "spam" else "ham"
@@ -118,34 +122,40 @@ async def _deciding_report(
     if (score >= threshold) == (label == "spam"):
         return None
     mail_id, model = reported[0]
-    recipients = {services.model_of(each): canonical(each, settings) for each in entry.recipients}
-    reporter = recipients.get(model) or (await users.addresses_of(services, [model])).get(model)
-    return await _report(services, model, reporter, mail_id)
+    by_model = {services.model_of(each): each for each in recipients}
+    reporter = by_model.get(model) or (await users.addresses_of(services, [model])).get(model)
+    if not scope.has(reporter or names.SITE):
+        return None
+    return await _report(services, model, reporter, mail_id, scope)
 
 
-async def thresholds_for(services: Services, recipients: Sequence[str]) -> list[Thresholds]:
+async def thresholds_for(
+    services: Services, recipients: Sequence[str], scope: Scope
+) -> list[Thresholds]:
     """Those that cover any of the recipients. Each recipient's most specific come first."""
-    stored = {each.who: each for each in await list_thresholds(services)}
-    names = [name for each in recipients for name in names_of(each, services.settings())]
-    return [stored[name] for name in dict.fromkeys(names) if name in stored]
+    stored = {
+        each.who: each for each in await list_thresholds(services) if scope.may_know(each.who)
+    }
+    covering = [name for each in recipients for name in names_of(each, services.settings())]
+    return [stored[name] for name in dict.fromkeys(covering) if name in stored]
 
 
 async def explanation_of(
-    services: Services, entry: Entry, features: Features | None
+    services: Services, entry: Entry, features: Features | None, scope: Scope = WHOLE_SITE
 ) -> Explanation:
     """Without the message's `features`, only a report that the verdict itself names is found."""
     settings = services.settings()
     usual = log_odds(settings.spam_at)
     threshold = usual if entry.threshold is None else entry.threshold
-    report = await _deciding_report(services, entry, features, threshold)
+    report = await _deciding_report(services, entry, features, threshold, scope)
     site_rejects = settings.reject_at and probability(entry.score) >= settings.reject_at
     is_rejected_early = entry.action == "rejected" and not site_rejects
     covering = []
     if threshold != usual or is_rejected_early:
-        covering = await thresholds_for(services, entry.recipients)
+        covering = await thresholds_for(services, entry.recipients, scope)
     tagging = [each for each in covering if each.spam_at and log_odds(each.spam_at) == threshold]
     rejecting = [each for each in covering if each.reject_at and is_rejected_early]
-    recipients = [canonical(each, settings) for each in entry.recipients]
+    recipients = scope.users_of(entry, settings)
     causes = Causes(
         report,
         is_report_a_recipients=bool(report and report.user in recipients),

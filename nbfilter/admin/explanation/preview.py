@@ -27,7 +27,7 @@ async def preview(
     `with_causes` also looks for a report or a threshold that decided, which takes much longer.
     """
     recipients, settings = [user] if user else [], services.settings()
-    result = await result_for(services, mail, recipients, Origin.of(raw))
+    result = await result_for(services, mail, recipients, Origin.of(raw, at_delivery=True))
     entry = entry_of(Envelope(recipients=recipients), result, "classified", settings)
     if with_causes:
         return result, await explanation_of(services, entry, result.features)

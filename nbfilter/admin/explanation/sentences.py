@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from nbfilter.admin.explanation.meanings import PARTS, SIGNS, meaning_of
+from nbfilter.admin.scope import WITHHELD
 from nbfilter.admin.users import UserReport
 from nbfilter.classifier.scoring.clues import LINK_PREFIX
 from nbfilter.classifier.scoring.verdict import Evidence, Part, probability
@@ -186,6 +187,8 @@ def _sentence(entry: Entry, clues: Sequence[Clue], clauses: Sequence[str]) -> st
         return f"This message {outcome} because {order}."
     if entry.verdict == "unscored":  # release 1.0 kept no reason
         return _FIXED_SENTENCES.get(entry.reason, _FIXED_SENTENCES["unavailable"])
+    if entry.reason == WITHHELD:
+        return f"This message {_outcome(entry)}, for a reason that only the operator can see."
     if cause := ", and because ".join(clauses):
         if entry.verdict == "unsure" and entry.reason == "user_report":
             return (
@@ -207,6 +210,8 @@ def _notes(entry: Entry, causes: Causes, sentence: str) -> list[str]:
         for part in entry.parts
         if part.name in BY_CORRESPONDENTS and name_of(part) not in sentence
     ]
+    if entry.login:
+        notes.append(f"It is outgoing mail, for which {entry.login} had logged in.")
     if entry.unapplied_rule:
         notes.append(f"There is a rule: {entry.unapplied_rule}{NOT_APPLIED}.")
     if causes.rejecting:

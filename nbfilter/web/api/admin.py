@@ -12,16 +12,20 @@ from nbfilter.admin.typed import parse_moment
 from nbfilter.admin.users import list_users, profile_of, undo_lessons
 from nbfilter.doors.http import DOOR, SERVICES, client_of
 from nbfilter.web import parameters
+from nbfilter.web.access import SCOPE, open_to
 from nbfilter.web.parameters import MAIL_ID, USER, only, user_in_path
 
 routes = web.RouteTableDef()
 
 
 @routes.get("/v1/overview")
+@open_to("domain")
 async def totals(request: web.Request) -> web.Response:
     hours = parameters.hours(only(request, "span"))
     await require_redis(request.app[SERVICES])
-    return web.json_response((await overview(request.app[SERVICES], hours)).as_json())
+    return web.json_response(
+        (await overview(request.app[SERVICES], hours, request[SCOPE])).as_json()
+    )
 
 
 @routes.get("/v1/doctor")
@@ -33,40 +37,49 @@ async def doctor(request: web.Request) -> web.Response:
 
 
 @routes.get("/v1/messages")
+@open_to("domain", "user")
 async def messages(request: web.Request) -> web.Response:
     query = parameters.query(only(request, "q", "verdict", "action", "skip", "limit", "newest"))
-    return web.json_response(found_as_json(await search(request.app[SERVICES], query)))
+    return web.json_response(
+        found_as_json(await search(request.app[SERVICES], query, request[SCOPE]))
+    )
 
 
 @routes.get(f"/v1/messages/{MAIL_ID}")
+@open_to("domain", "user")
 async def explain(request: web.Request) -> web.Response:
     copy = parameters.position(only(request, "copy"), "copy")
-    details = await details_of(request.app[SERVICES], request.match_info["id"], copy)
+    details = await details_of(
+        request.app[SERVICES], request.match_info["id"], copy, request[SCOPE]
+    )
     return web.json_response(details.as_json())
 
 
 @routes.post(f"/v1/messages/{MAIL_ID}/{{choice:{'|'.join(CHOICES)}}}")
+@open_to("domain", "user")
 async def mark_message(request: web.Request) -> web.Response:
     copy = parameters.position(only(request, "copy"), "copy")
     mail_id, choice = request.match_info["id"], request.match_info["choice"]
     result, details = await mark_and_give_details(
-        request.app[SERVICES], mail_id, copy, choice, client_of(request)
+        request.app[SERVICES], mail_id, copy, choice, client_of(request), request[SCOPE]
     )
     return web.json_response({"result": result, **details.as_json()})
 
 
 @routes.get("/v1/users")
+@open_to("domain")
 async def users(request: web.Request) -> web.Response:
     services, given = request.app[SERVICES], only(request, "q", "skip")
     text, skip = given.get("q", "").strip(), parameters.number(given, "skip")
-    found = await list_users(services, text, skip)
+    found = await list_users(services, text, skip, request[SCOPE])
     return web.json_response(found.as_json())
 
 
 @routes.get(f"/v1/users/{USER}")
+@open_to("domain", "user")
 async def user(request: web.Request) -> web.Response:
     skip = parameters.number(only(request, "skip"), "skip")
-    profile = await profile_of(request.app[SERVICES], user_in_path(request), skip)
+    profile = await profile_of(request.app[SERVICES], user_in_path(request), skip, request[SCOPE])
     return web.json_response(profile.as_json())
 
 

@@ -5,11 +5,13 @@ from dataclasses import asdict
 import msgspec
 from aiohttp import web
 
+from nbfilter.admin.marks import LABELS
+from nbfilter.admin.message import report_within
 from nbfilter.admin.model import stats
 from nbfilter.admin.scope import WHOLE_SITE
 from nbfilter.admin.search import MAX_PAGE_SIZE
 from nbfilter.admin.shadow import DISAGREEMENTS_LISTED, compare
-from nbfilter.classifier.lessons.lesson import Label
+from nbfilter.admin.tokens import login_with
 from nbfilter.classifier.scoring.verdict import Verdict
 from nbfilter.doors.http import (
     CONFIGURATION,
@@ -24,25 +26,29 @@ from nbfilter.doors.http import (
 )
 from nbfilter.engine.gate.recording import record
 from nbfilter.engine.gate.result import Envelope
-from nbfilter.engine.learning.reports import Outcome, report
+from nbfilter.engine.learning.reports import Outcome
 from nbfilter.errors import NotMail, StoreUnavailable
 from nbfilter.mail.identity import ID_PATTERN
 from nbfilter.mail.parse.mime import attached_messages
 from nbfilter.mail.reading import Mail, check_is_mail
 from nbfilter.settings.endpoints import ip_address
 from nbfilter.verifying.client import Client
-from nbfilter.web.access import let_in
+from nbfilter.web.access import SCOPE, WRONG_TOKENS, let_in, open_to
 from nbfilter.web.parameters import number, only, user_name
 
 MAX_ATTACHED = 100
-LABELS: dict[str, Label | None] = {"spam": "spam", "ham": "ham", "forget": None}
 
 routes = web.RouteTableDef()
 
 
-def authorise(request: web.Request) -> None:
+async def authorise(request: web.Request) -> None:
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-    kind = kind_of_token(request, token.strip() if scheme.lower() == "bearer" else "")
+    token = token.strip() if scheme.lower() == "bearer" else ""
+    request.app[WRONG_TOKENS].check(request, token)
+    kind = kind_of_token(request, token)
+    if not kind and (login := await login_with(request.app[SERVICES], token)):
+        let_in(request, login.scope)
+        return
     handler = request.match_info.handler
     if kind == "report" and (handler is not feedback or "user" not in request.query):
         raise Refusal(403, "this token may only send reports that name their user")
@@ -51,8 +57,10 @@ def authorise(request: web.Request) -> None:
     if handler is feedback:
         note_reporter(request, is_admitted=bool(kind))
     if not kind:
+        if token:
+            request.app[WRONG_TOKENS].note(request)
         raise Refusal(401, "send a valid token as: Authorization: Bearer TOKEN")
-    let_in(request, WHOLE_SITE)
+    let_in(request, WHOLE_SITE, kind if kind == "operator" else f"{kind}_token")
 
 
 def _user(request: web.Request, *others: str) -> str | None:
@@ -94,24 +102,29 @@ def _brief(verdict: Verdict) -> dict[str, object]:
     return {"verdict": verdict.verdict, "probability": verdict.probability, "score": verdict.score}
 
 
-def _outcome_json(outcome: Outcome) -> dict[str, object]:
+def _outcome_json(outcome: Outcome, with_verdicts: bool) -> dict[str, object]:
+    verdicts = {"before": _brief(outcome.before), "after": _brief(outcome.after)}
     return {
         "id": outcome.id,
         "result": outcome.result,
-        "before": _brief(outcome.before),
-        "after": _brief(outcome.after),
+        **(verdicts if with_verdicts else {}),
         **({"site": outcome.site} if outcome.site else {}),
     }
 
 
 @routes.post("/v1/feedback/{label}")
+@open_to("domain", "user")
 async def feedback(request: web.Request) -> web.Response:
     if request.match_info["label"] not in LABELS:
         raise Refusal(404, "feedback is one of spam, ham and forget")
     label, user = LABELS[request.match_info["label"]], _user(request, "id", "attached")
-    client = client_of(request)
+    services, client, scope = request.app[SERVICES], client_of(request), request[SCOPE]
+    # The score of any text that one cares to send would tell what the model has seen.
+    with_verdicts = scope.is_site or "id" in request.query
     outcomes = [
-        _outcome_json(await report(request.app[SERVICES], subject, label, user, client))
+        _outcome_json(
+            await report_within(services, subject, label, user, client, scope), with_verdicts
+        )
         for subject in await _subjects(request)
     ]
     each = {"messages": outcomes} if "attached" in request.query else {}

@@ -12,6 +12,7 @@ from nbfilter.doors.http import CONFIGURATION, SERVICES, Refusal, body_of, clien
 from nbfilter.rules import lists
 from nbfilter.rules.names import SITE
 from nbfilter.rules.rule import Mode, RuleAction, Thresholds, parse_rule, parse_thresholds
+from nbfilter.web.access import SCOPE, open_to
 
 T = TypeVar("T")
 Name = Annotated[str, msgspec.Meta(min_length=1)]
@@ -53,11 +54,11 @@ class _NewList(_Parameters):
     unverified: bool = False
 
 
-class _Recipients(_Parameters):
+class Recipients(_Parameters):
     who: Name
 
 
-class _NewThresholds(_Recipients):
+class _NewThresholds(Recipients):
     spam_at: float | None = None
     reject_at: float | None = None
     mode: Mode | None = None
@@ -71,7 +72,7 @@ def _refusing_malformed() -> Iterator[None]:
         raise Refusal(400, str(error)[:_MAX_CAUSE_CHARS]) from error
 
 
-def _query(request: web.Request, kind: type[T]) -> T:
+def query_of(request: web.Request, kind: type[T]) -> T:
     given = dict(request.query)
     if len(given) < len(request.query):
         raise Refusal(400, "a parameter is repeated")
@@ -81,7 +82,7 @@ def _query(request: web.Request, kind: type[T]) -> T:
         return msgspec.convert(given, kind, strict=False)
 
 
-async def _json(request: web.Request, kind: type[T]) -> T:
+async def json_of(request: web.Request, kind: type[T]) -> T:
     if request.query:
         raise Refusal(400, "this route takes no parameters: put them in the JSON body")
     with _refusing_malformed():
@@ -89,14 +90,17 @@ async def _json(request: web.Request, kind: type[T]) -> T:
 
 
 async def _thresholds(request: web.Request) -> Thresholds:
-    given, settings = await _json(request, _NewThresholds), request.app[CONFIGURATION].settings
+    given, settings = await json_of(request, _NewThresholds), request.app[CONFIGURATION].settings
     return parse_thresholds(given.who, given.spam_at, given.reject_at, given.mode, settings)
 
 
 @routes.get("/v1/rules")
+@open_to("domain", "user")
 async def list_rules(request: web.Request) -> web.Response:
-    given, services = _query(request, _Search), request.app[SERVICES]
-    found = await rules.find_rules(services, given.who, given.search, given.skip, given.limit)
+    given, services = query_of(request, _Search), request.app[SERVICES]
+    found = await rules.find_rules(
+        services, given.who, given.search, given.skip, given.limit, request[SCOPE]
+    )
     answer = {"rules": [rule.as_json() for rule in found.listed], "total": found.total}
     if found.idle:
         answer["idle"] = [{"rule": rule.as_json(), "why": why} for rule, why in found.idle.items()]
@@ -104,29 +108,36 @@ async def list_rules(request: web.Request) -> web.Response:
 
 
 @routes.post("/v1/rules")
+@open_to("domain", "user")
 async def add_rule(request: web.Request) -> web.Response:
-    given, settings = await _json(request, _NewRule), request.app[CONFIGURATION].settings
+    given, settings = await json_of(request, _NewRule), request.app[CONFIGURATION].settings
     rule = parse_rule(given.action, given.sender, given.who or SITE, given.unverified, settings)
-    added = await rules.add_rules(request.app[SERVICES], [rule], client_of(request))
+    added = await rules.add_rules(request.app[SERVICES], [rule], client_of(request), request[SCOPE])
     return web.json_response(
         {"result": added.result, "rule": rule.as_json(), "warnings": added.warnings}
     )
 
 
 @routes.delete("/v1/rules")
+@open_to("domain", "user")
 async def remove_rule(request: web.Request) -> web.Response:
-    given, services = _query(request, _WhichRule), request.app[SERVICES]
-    if not await rules.remove_rule(services, given.sender, given.who or SITE, client_of(request)):
+    given, services = query_of(request, _WhichRule), request.app[SERVICES]
+    if not await rules.remove_rule(
+        services, given.sender, given.who or SITE, client_of(request), request[SCOPE]
+    ):
         raise Refusal(404, "there is no such rule")
     return web.json_response({"result": "removed"})
 
 
 @routes.post("/v1/rules/list")
+@open_to("domain")
 async def load_list(request: web.Request) -> web.Response:
-    given = _query(request, _NewList)
+    given = query_of(request, _NewList)
     defaults = lists.ListDefaults(given.action, given.who or SITE, given.unverified)
     data = await body_of(request, lists.MAX_BYTES)
-    listed, added = await rules.load_list(request.app[SERVICES], data, defaults, client_of(request))
+    listed, added = await rules.load_list(
+        request.app[SERVICES], data, defaults, client_of(request), request[SCOPE]
+    )
     return web.json_response(
         {
             "added": added.new,
@@ -141,29 +152,37 @@ async def load_list(request: web.Request) -> web.Response:
 
 
 @routes.get("/v1/thresholds")
+@open_to("domain")
 async def list_thresholds(request: web.Request) -> web.Response:
-    _query(request, _Parameters)
-    found = await rules.list_thresholds(request.app[SERVICES])
+    query_of(request, _Parameters)
+    found = await rules.list_thresholds(request.app[SERVICES], request[SCOPE])
     return web.json_response({"thresholds": [each.as_json() for each in found]})
 
 
 @routes.put("/v1/thresholds")
+@open_to("domain")
 async def set_thresholds(request: web.Request) -> web.Response:
     new = await _thresholds(request)
-    await rules.set_thresholds(request.app[SERVICES], new, client_of(request))
+    await rules.set_thresholds(request.app[SERVICES], new, client_of(request), request[SCOPE])
     return web.json_response(new.as_json())
 
 
 @routes.patch("/v1/thresholds")
+@open_to("domain")
 async def change_thresholds(request: web.Request) -> web.Response:
     given = await _thresholds(request)
-    new = await rules.change_thresholds(request.app[SERVICES], given, (), client_of(request))
+    new = await rules.change_thresholds(
+        request.app[SERVICES], given, (), client_of(request), request[SCOPE]
+    )
     return web.json_response(new.as_json())
 
 
 @routes.delete("/v1/thresholds")
+@open_to("domain")
 async def remove_thresholds(request: web.Request) -> web.Response:
-    who = _query(request, _Recipients).who
-    if not await rules.remove_thresholds(request.app[SERVICES], who, client_of(request)):
+    who = query_of(request, Recipients).who
+    if not await rules.remove_thresholds(
+        request.app[SERVICES], who, client_of(request), request[SCOPE]
+    ):
         raise Refusal(404, "no thresholds are set for these recipients")
     return web.json_response({"result": "removed"})

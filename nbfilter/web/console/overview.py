@@ -8,13 +8,16 @@ from nbfilter.admin.doctor.checks import findings_of_daemon
 from nbfilter.admin.doctor.findings import Grade
 from nbfilter.admin.model import stats
 from nbfilter.admin.overview import overview
+from nbfilter.admin.retractions import waiting_waves
 from nbfilter.admin.search import VERDICTS
 from nbfilter.admin.shadow import DISAGREEMENTS_LISTED, advice, compare
 from nbfilter.classifier.scoring.verdict import MIN_LESSONS, MIN_LESSONS_TO_REJECT
 from nbfilter.doors.http import CONFIGURATION, DOOR, SERVICES
 from nbfilter.web import parameters
+from nbfilter.web.access import SCOPE, open_to
 from nbfilter.web.console import charts
 from nbfilter.web.console.forms import Form
+from nbfilter.web.console.junk import show_junk
 from nbfilter.web.console.login import logged_in
 from nbfilter.web.console.pages import Paging, page
 
@@ -28,18 +31,22 @@ async def style(request: web.Request) -> web.Response:
 
 
 @routes.get("/")
+@open_to("domain", "user")
 @logged_in
 async def front_page(request: web.Request, query: Form) -> web.Response:
     services, settings = request.app[SERVICES], request.app[CONFIGURATION].settings
-    model = await stats(services)
-    period = await overview(services, parameters.hours(query))
-    found = await findings_of_daemon(request.app[DOOR].gate)
+    if (scope := request[SCOPE]).kind == "user":
+        return await show_junk(request, parameters.number(query, "skip"))
+    model = await stats(services) if scope.is_site else None
+    period = await overview(services, parameters.hours(query), scope)
+    found = await findings_of_daemon(request.app[DOOR].gate) if scope.is_site else []
     return page(
         request,
         "overview",
         period=period,
         model=model,
-        problems=[finding for finding in found if finding.grade != Grade.OK],
+        waves=await waiting_waves(services, scope),
+        problems=[each for each in found if each.grade != Grade.OK and each.topic != "brake"],
         is_failing=any(finding.grade == Grade.FAIL for finding in found),
         needed={"verdicts": MIN_LESSONS, "rejection": MIN_LESSONS_TO_REJECT},
         verdicts=VERDICTS,

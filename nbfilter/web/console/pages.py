@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote, urlencode
 
 from aiohttp import web
 
+from nbfilter.admin.brake import BrakedLogin
 from nbfilter.admin.explanation.meanings import meaning_of
 from nbfilter.admin.explanation.sentences import name_of
 from nbfilter.admin.questions import Question
@@ -15,12 +16,14 @@ from nbfilter.admin.typed import clock
 from nbfilter.admin.users import STANDINGS
 from nbfilter.doors.http import CONFIGURATION
 from nbfilter.rules.rule import Thresholds
+from nbfilter.web.access import SCOPE
 
 if TYPE_CHECKING:
     import jinja2
 
 FORM_KEY = web.RequestKey("form_key", str)
 """Set on a request that is logged in: what its forms must send back."""
+BRAKED: web.RequestKey[list[BrakedLogin]] = web.RequestKey("braked")
 THRESHOLD_FIELDS = ("spam_at", "reject_at", "mode")
 _HTML = {"Content-Type": "text/html; charset=utf-8"}
 _NOTICES = "nbfilter_notices"
@@ -84,6 +87,8 @@ def page(request: web.Request, name: str, status: int = 200, **values: Any) -> w
             here=typo.page if typo else request.raw_path,
             typo=typo,
             form_key=request.get(FORM_KEY),
+            scope=request.get(SCOPE),
+            braked=request.get(BRAKED, []),
             in_shadow=request.app[CONFIGURATION].settings.shadow,
             notices=notices,
             **values,

@@ -1,12 +1,15 @@
 """The console's list of users, and its page for one of them."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from aiohttp import web
 
 from nbfilter.admin.erasing import check_confirmed, erase_user
+from nbfilter.admin.message import report_within
 from nbfilter.admin.questions import before_undoing_lessons
 from nbfilter.admin.rules import why_idle
+from nbfilter.admin.scope import Forbidden
 from nbfilter.admin.typed import parse_start
 from nbfilter.admin.users import (
     REPORTS_A_PAGE,
@@ -14,13 +17,13 @@ from nbfilter.admin.users import (
     list_users,
     profile_of,
     undo_lessons,
-    undo_report,
 )
 from nbfilter.doors.http import SERVICES, Refusal, client_of
-from nbfilter.engine.users import canonical, is_user_name
+from nbfilter.engine.users import is_user_name
 from nbfilter.errors import BadInput
 from nbfilter.mail.identity import ID_PATTERN
 from nbfilter.web import parameters
+from nbfilter.web.access import SCOPE, open_to
 from nbfilter.web.console.forms import Form
 from nbfilter.web.console.login import logged_in, own_page
 from nbfilter.web.console.pages import TYPO, Paging, Typo, ask, page, redirect, user_page
@@ -30,14 +33,17 @@ routes = web.RouteTableDef()
 
 
 @routes.get("/users")
+@open_to("domain")
 @logged_in
 async def users(request: web.Request, query: Form) -> web.Response:
     services = request.app[SERVICES]
     sought, skip = query.get("user", ""), parameters.number(query, "skip")
-    exact = canonical(sought, services.settings())
-    found = await list_users(services, sought, skip)
+    exact = None
+    with suppress(Forbidden):
+        exact = request[SCOPE].user(sought, services.settings())
+    found = await list_users(services, sought, skip, request[SCOPE])
     is_address = "@" in sought.strip("@") and is_user_name(sought)
-    if is_address and exact in [each.user for each in found.listed]:
+    if is_address and exact and exact in [each.user for each in found.listed]:
         return redirect(user_page(exact))
     return page(
         request,
@@ -51,9 +57,9 @@ async def users(request: web.Request, query: Form) -> web.Response:
 
 async def show_user(request: web.Request, name: str, skip: int = 0) -> web.Response:
     services = request.app[SERVICES]
-    profile = await profile_of(services, name, skip)
+    profile = await profile_of(services, name, skip, request[SCOPE])
     paging = Paging(skip, REPORTS_A_PAGE, profile.total, path=user_page(name))
-    idle = await why_idle(services, profile.rules)
+    idle = await why_idle(services, profile.rules, request[SCOPE])
     return page(request, "user", profile=profile, paging=paging, idle=idle)
 
 
@@ -63,12 +69,14 @@ async def _show_typo(request: web.Request, name: str, form: Form, problem: str) 
 
 
 @routes.get(f"/users/{USER}")
+@open_to("domain")
 @logged_in
 async def user(request: web.Request, query: Form) -> web.Response:
     return await show_user(request, user_in_path(request), parameters.number(query, "skip"))
 
 
 @routes.get(f"/users/{USER}/{{form:undo|forget|erase}}")
+@open_to("domain")
 @logged_in
 async def back_to_user(request: web.Request, query: Form) -> web.Response:
     """The address of a form's answer, which a browser asks for again after a login."""
@@ -76,13 +84,15 @@ async def back_to_user(request: web.Request, query: Form) -> web.Response:
 
 
 @routes.post(f"/users/{USER}/undo")
+@open_to("domain")
 @logged_in
 async def undo_one(request: web.Request, form: Form) -> web.Response:
     name, mail_id = user_in_path(request), form.get("id", "")
     if not ID_PATTERN.fullmatch(mail_id):
         raise Refusal(400, "choose a report to undo")
-    was_there = await undo_report(request.app[SERVICES], mail_id, name, client_of(request))
-    said = "was undone" if was_there else "had been undone already"
+    services, client = request.app[SERVICES], client_of(request)
+    outcome = await report_within(services, mail_id, None, name, client, request[SCOPE])
+    said = "was undone" if outcome.result == "forgotten" else "had been undone already"
     return redirect(
         own_page(form.get("back", ""), user_page(name)), f"The report by {name} {said}."
     )
