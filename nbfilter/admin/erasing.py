@@ -43,9 +43,8 @@ class ErasedCounts(NamedTuple):
     had_model: bool
     history_entries: int
     rules_and_thresholds: int
-    had_correspondents: bool
-    had_brake: bool = False
-    had_token: bool = False
+    had_more: bool
+    """Correspondents, a token or counts of outgoing mail."""
 
 
 class Erasure(NamedTuple):
@@ -207,9 +206,7 @@ async def erase_from_redis(services: Services, address: str) -> ErasedCounts:
         any(had_model),
         entries,
         rules_and_thresholds,
-        any(had_correspondents),
-        await store.brakes.erase(user),
-        had_token,
+        any([*had_correspondents, had_token, await store.brakes.erase(user)]),
     )
 
 

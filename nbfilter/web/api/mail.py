@@ -155,6 +155,7 @@ async def classify(request: web.Request) -> web.Response:
         recipients=[user] if user else [],
         client=client_of(request),
         is_saved=True,
+        at_delivery=True,
         smtp_client=sending,
     )
     result = await door.gate.check(raw, envelope)
