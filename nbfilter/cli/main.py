@@ -29,6 +29,7 @@ _MODULES = {
     "explain": "history",
     "mark": "history",
     "users": "history",
+    "token": "token",
     "brakes": "brake",
     "release": "brake",
     "overview": "overview",

@@ -44,6 +44,7 @@ READING = [
     "export {export}",
     "backup {backups}",
     "brakes",
+    "token",
     "doctor",
 ]
 WRITING = [
@@ -62,6 +63,7 @@ WRITING = [
     f"thresholds --for {USER} --spam-at 0.7",
     f"thresholds --for {USER} --remove",
     "prune",
+    "token --for @example.org",
     f"release {USER}",
 ]
 MAY_FAIL = {"doctor", f"release {USER}"}
