@@ -35,6 +35,7 @@ _FROZEN_SECONDS, _LEAST_SHARE_OF_A_CORE = 20, 0.01
 """A helper has been stopped if it takes this much longer than its cap would at this share."""
 _NICENESS = 5
 """Busy helpers give way to the worker, the template and Redis, which all mail needs."""
+_GC_ALLOCATIONS = 10_000  # the default of 700 means several collections for each page
 _SAME_DATA = ...
 """Stands for a result that the caller has already."""
 _SIZE_BYTES = 8
@@ -86,6 +87,7 @@ def _be_helper(caller: socket.socket, tray: int) -> NoReturn:
     try:
         end_with_parent(signal.SIGKILL)
         os.nice(_NICENESS)
+        gc.set_threshold(_GC_ALLOCATIONS)
         pages = int(Path("/proc/self/statm").read_bytes().split()[_DATA_PAGES_FIELD])
         with open(caller.fileno(), "rb") as jobs:
             while True:

@@ -119,6 +119,7 @@ class Reader:
         self._idle: list[Helper] = []
         self._turn, self._second_try = asyncio.Lock(), asyncio.Lock()
         self._first_tries = asyncio.Semaphore(_MOST_FIRST_TRIES)
+        self._latest_end: asyncio.Future[None] | None = None
 
     def start(self) -> None:
         """A worker calls this before it takes mail."""
@@ -137,16 +138,10 @@ class Reader:
         return self._new_helper()
 
     async def _try_first(self, job: Job[T], cap: Cap) -> T:
-        await self._turn.acquire()
-        has_turn = True
-
-        def pass_turn_on() -> None:
-            nonlocal has_turn
-            if has_turn:
-                has_turn = False
-                self._turn.release()
-
-        head_start = asyncio.get_running_loop().call_later(_HEAD_START_SECONDS, pass_turn_on)
+        async with self._turn:
+            if self._latest_end and not self._latest_end.done():
+                await asyncio.wait([self._latest_end], timeout=_HEAD_START_SECONDS)
+            self._latest_end = end = asyncio.get_running_loop().create_future()
         try:
             async with self._first_tries:
                 helper = self._free_helper()
@@ -155,8 +150,7 @@ class Reader:
                 finally:
                     self._idle.append(helper)
         finally:
-            head_start.cancel()
-            pass_turn_on()
+            end.set_result(None)
 
     async def _result_of(self, job: Job[T], documents: int = 0) -> T:
         """For a job that opens one of several `documents`, say how many there are."""

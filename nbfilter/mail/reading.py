@@ -3,10 +3,12 @@
 Some bytes take very long, so the daemon and the commands call `read` only in a helper.
 """
 
+import dataclasses
 import hashlib
 from codecs import BOM_UTF8
-from dataclasses import dataclass
+from collections.abc import Callable
 from itertools import chain
+from typing import Any
 
 from nbfilter.errors import NotMail
 from nbfilter.mail.content.body import MAX_TEXT_BYTES, Body, Depth, read_body
@@ -42,7 +44,7 @@ _CONTROLS_IN_ANY_TEXT, _SHARE_OF_CONTROLS_IN_TEXT = 2, 1 / 25
 _USUAL_FIELDS = frozenset(("from", "to", "subject", "date", "received", "content-type"))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Mail:
     id: str
     feature_texts: list[bytes]
@@ -62,9 +64,18 @@ class Mail:
     notice: Notice | None = None
     """Set if it is a bounce or an automatic reply that names a message."""
 
+    def __reduce__(self) -> tuple[Callable[..., "Mail"], tuple[object, ...]]:
+        """The features come back from a helper as one string, which is much quicker."""
+        id_, texts, *rest = [getattr(self, field.name) for field in dataclasses.fields(self)]
+        return _of_lines, (id_, b"\n".join(texts), *rest)
+
     def shown_features(self) -> list[str]:
         """Without those that only help the scorer to weigh the others."""
         return [text.decode() for text in self.feature_texts[: sum(self.sizes[:FIRST_UNSHOWN])]]
+
+
+def _of_lines(id_: str, features: bytes, *rest: Any) -> Mail:
+    return Mail(id_, features.split(b"\n") if features else [], *rest)
 
 
 def _features(

@@ -1,11 +1,13 @@
 """What is read of PDF, Word and Excel files, whatever they declare."""
 
+import gc
 import hashlib
 import os
 import random
 import signal
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -247,3 +249,18 @@ def test_a_daemon_learns_a_document_by_its_messages_id_and_forgets_it(daemon, si
     assert daemon.send(last)[:3] == "250"
     assert [each.verdict == "spam" for each in sink.messages] == [False, True, False]
     assert sink.messages[0].rest == first
+
+
+@pytest.mark.parametrize("kind", ["pdf", "doc", "xls"])
+def test_an_opened_file_does_not_stay_in_memory(kind):
+    padding = 1_000_000
+    raw = mail.multipart(attached(FILES[kind] + bytes(padding)))
+    opening.open_part(raw, 0, 1)  # this loads the library
+    gc.disable()
+    tracemalloc.start()
+    try:
+        assert "jack" in opening.open_part(raw, 0, 1).text
+        assert tracemalloc.get_traced_memory()[0] < padding
+    finally:
+        tracemalloc.stop()
+        gc.enable()

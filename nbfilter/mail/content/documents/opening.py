@@ -1,5 +1,7 @@
 """Open one document of a message. Only for a helper: a file may crash this, or take for ever."""
 
+import gc
+
 from nbfilter.mail.content.disguises import undisguise
 from nbfilter.mail.content.documents.finding import (
     COMPOUND_START,
@@ -53,4 +55,6 @@ def open_file(content: bytes, most_chars: int = MAX_CHARS) -> Document:
 def open_part(raw: bytes, place: int, documents: int) -> Document:
     """The one at this place among a message's parts. So many `documents` share the limits."""
     _, structure = split_message(raw)
-    return open_file(structure.parts[place].content(), MAX_CHARS // documents)
+    document = open_file(structure.parts[place].content(), MAX_CHARS // documents)
+    gc.collect(0)  # the libraries leave the file in cycles, and a helper seldom collects by itself
+    return document
