@@ -98,7 +98,7 @@ class _Reader:
             return
         text = as_read(text, self.body.tricks)
         links = links_in_text(text)
-        self.body.shown.append(without_wrappers(text) if links else text)
+        self.body.shown.append(without_wrappers(text, links))
         self._add_links(links)
 
     def _add_page(self, source: str, is_passed_over: bool) -> None:

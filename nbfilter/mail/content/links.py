@@ -197,8 +197,10 @@ def destinations(links: Iterable[Link], base: str) -> Iterator[tuple[Link, Desti
                 yield link, destination
 
 
-def without_wrappers(text: str) -> str:
+def without_wrappers(text: str, links: list[Link]) -> str:
     """Plain text with each wrapped link as it was written, so that a wrapper adds no words."""
+    if not any(_MAY_BE_WRAPPED.search(link.target) for link in links):
+        return text
 
     def as_written(url: re.Match[str]) -> str:
         outer = destination_of(f"http{url[0]}")
@@ -207,7 +209,7 @@ def without_wrappers(text: str) -> str:
         inner = unwrapped(outer)[0]
         return f"://{inner.host}{inner.rest}"
 
-    return _IN_TEXT.sub(as_written, text) if _MAY_BE_WRAPPED.search(text) else text
+    return _IN_TEXT.sub(as_written, text)
 
 
 def without_links(text: str) -> str:

@@ -72,9 +72,10 @@ def readings(domain: str) -> list[str]:
         return []
     found = []
     for written, meant in _STANDS_FOR:
-        places = [match.span() for match in re.finditer(written, name)]
-        found += [name.replace(written, meant)] if places else []
-        found += [name[:start] + meant + name[end:] for start, end in places]
+        if written in name:
+            places = [match.span() for match in re.finditer(written, name)]
+            found.append(name.replace(written, meant))
+            found += [name[:start] + meant + name[end:] for start, end in places]
     return [f"{each}.{rest}" for each in dict.fromkeys(found)][:_MAX_READINGS]
 
 

@@ -5,12 +5,10 @@ Text is taken a slice at a time, so that a huge one needs little memory and lets
 
 import re
 import string
+import struct
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import count
 from typing import NamedTuple
-
-import numpy as np
 
 from nbfilter.mail.content.body import Body
 from nbfilter.mail.content.disguises import undisguise
@@ -55,7 +53,7 @@ class Wording(NamedTuple):
 class _Collection:
     def __init__(self) -> None:
         self.positions: dict[str, int] = {}
-        self.sequence: list[int | None] = []
+        self.sequence: list[int] = []
         self._most_words = self._longest_sequence = _MAX_WORDS
 
     def make_room_again(self, words: int = _MAX_WORDS) -> None:
@@ -65,24 +63,25 @@ class _Collection:
     def add_border(self) -> None:
         self.sequence.append(self.positions.setdefault(DOCUMENT_BORDER, len(self.positions)))
 
-    def new_among(self, found: Iterable[str]) -> list[str]:
-        known = self.positions
-        return [
-            word
-            for word in dict.fromkeys(found)
-            if word not in known and len(word) <= MAX_WORD_CHARS and word not in _STRAY_LETTERS
-        ]
+    def count_new(self, found: Iterable[str]) -> int:
+        unknown = set(found).difference(self.positions, _STRAY_LETTERS)
+        return sum(len(word) <= MAX_WORD_CHARS for word in unknown)
 
     def add(self, found: list[str]) -> None:
-        new = self.new_among(found)[: self._most_words - len(self.positions)]
-        self.positions.update(zip(new, count(len(self.positions))))
-        if len(self.sequence) >= self._longest_sequence:  # filler cannot push new words out
-            found = new
-        positions = list(map(self.positions.get, found))
-        for start in range(0, len(positions), _BLOCK_WORDS):
-            block = dict.fromkeys(positions[start : start + _BLOCK_WORDS])
-            block.pop(None, None)
-            self.sequence += block
+        positions, sequence = self.positions, self.sequence
+        is_full = len(sequence) >= self._longest_sequence  # filler cannot push new words out
+        for start in range(0, len(found), _BLOCK_WORDS):
+            for word in dict.fromkeys(found[start : start + _BLOCK_WORDS]):
+                if word in positions:
+                    if not is_full:
+                        sequence.append(positions[word])
+                elif (
+                    len(word) <= MAX_WORD_CHARS
+                    and word not in _STRAY_LETTERS
+                    and (position := len(positions)) < self._most_words
+                ):
+                    positions[word] = position
+                    sequence.append(position)
 
 
 def _slices(texts: Iterable[str], tricks: set[str]) -> Iterator[str]:
@@ -125,9 +124,10 @@ def wording_of(subject: str, body: Body) -> Wording:
     for text in _slices(body.hidden, set()):
         collection.add(words(text))
     for text in _slices(body.passed_over, set()):
-        if len(collection.new_among(found := words(without_links(text)))) >= _FEWEST_NEW_WORDS:
+        if collection.count_new(found := words(without_links(text))) >= _FEWEST_NEW_WORDS:
             collection.add(found)
-    listed, sequence = list(collection.positions), np.array(collection.sequence, "<u2").tobytes()
+    listed = list(collection.positions)
+    sequence = struct.pack(f"<{len(collection.sequence)}H", *collection.sequence)
     lists = listed[:opening], listed[opening:shown], listed[shown:seen], listed[seen:]
     return Wording(*lists, sequence, first_chunks)
 

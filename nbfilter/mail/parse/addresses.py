@@ -48,7 +48,6 @@ def registered_domain(host: str) -> str:
     return host if is_address else _suffixes().privatesuffix(host) or host
 
 
-@lru_cache(maxsize=2048)
 def _looked_up(name: str) -> str:
     try:
         return normalize_url(f"http://{name}/").split("/")[2].strip(".")
@@ -56,10 +55,15 @@ def _looked_up(name: str) -> str:
         return name.lower().strip(".")
 
 
+@lru_cache(maxsize=2048)
+def _host_at_start(text: str) -> str:
+    name = _HOST.match(text)
+    return _looked_up(name[0])[-_MAX_HOST_CHARS:] if name else ""
+
+
 def ascii_host(text: str) -> str:
     """The host name that `text` starts with, as it would be looked up, or nothing."""
-    name = _HOST.match(text, 0, 3 * _MAX_HOST_CHARS)  # it may be percent-encoded
-    return _looked_up(name[0])[-_MAX_HOST_CHARS:] if name else ""
+    return _host_at_start(text[: 3 * _MAX_HOST_CHARS])  # it may be percent-encoded
 
 
 def ascii_domain(domain: str) -> str:
@@ -93,7 +97,8 @@ class Mailbox(NamedTuple):
 
 
 def _normal(address: str) -> str:
-    local, _, domain = decode(address.encode("latin-1")).strip().rpartition("@")
+    text = address if address.isascii() else decode(address.encode("latin-1"))
+    local, _, domain = text.strip().rpartition("@")
     host = ascii_host(domain.strip())
     return f"{local.strip().lower()[-_MAX_LOCAL_PART_CHARS:]}@{host}" if local and host else ""
 
@@ -129,4 +134,5 @@ def mailbox(value: bytes, charset: str = "") -> Mailbox:
     name = shown.replace('\\"', "'").replace('"', "").strip()
     if name.startswith("(") and name.endswith(")"):
         name = name[1:-1]
-    return Mailbox(_normal(address), name[:_MAX_NAME_CHARS], len({*found, *_listed(text)}) > 1)
+    listed = _listed(text) if "," in text or ";" in text else ()
+    return Mailbox(_normal(address), name[:_MAX_NAME_CHARS], len({*found, *listed}) > 1)

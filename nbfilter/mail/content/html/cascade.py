@@ -6,8 +6,10 @@ than reading the page.
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from turbohtml import Document, Element, Node
@@ -101,7 +103,7 @@ def _styling(first: tuple[Setting, ...], styles: list[Style]) -> Styling:
 
 
 def _stylings(first: tuple[Setting, ...], matches: list[_Match], own: Style) -> _Stylings:
-    matches.sort(key=lambda match: (match.specificity, match.position))
+    matches.sort(key=attrgetter("specificity", "position"))
     on_desktop = [match.style for match in matches if match.reach == Reach.EVERYWHERE]
     desktop = _styling(first, [*on_desktop, own])
     if len(on_desktop) == len(matches):
@@ -114,7 +116,8 @@ def _stylings(first: tuple[Setting, ...], matches: list[_Match], own: Style) -> 
 
 @lru_cache(maxsize=1024)
 def _without_rules(tag: str, by_attributes: tuple[Setting, ...], css: str) -> _Stylings:
-    return _stylings(defaults.by_tag(tag) + by_attributes, [], inline_style(css))
+    styling = _styling(defaults.by_tag(tag) + by_attributes, [inline_style(css)])
+    return _Stylings(styling, styling, styling)
 
 
 class Cascade:
@@ -141,7 +144,7 @@ class Cascade:
         rules = (
             rule
             for css, media in own_sheets
-            for rule in sheets.rules(css, sheets.media_reach(media or ""))
+            for rule in sheets.rules(css, sheets.media_reach(media) if media else Reach.EVERYWHERE)
         )
         if own_sheets:
             self._match(document, elements, rules)
@@ -184,18 +187,14 @@ class Cascade:
                     raise TooCostly
                 walks = len(_LOOKS_AROUND.findall(selector))
                 self._spend(_STEPS_A_SELECTOR + len(elements) * (1 + walks * depth))
-                self._add_matches(
-                    document, selector, _Match((0, 0, 0), position, style, rule.reach)
-                )
+                with suppress(ValueError, SyntaxError):  # a pseudo-element, or no selector at all
+                    if matched := document.select(selector):
+                        specificity = css_specificity(selector)[0]
+                        self._add_match(_Match(specificity, position, style, rule.reach), matched)
 
-    def _add_matches(self, document: Document, selector: str, match: _Match) -> None:
-        try:
-            if not (matched := document.select(selector)):
-                return
-            self._matches.append(match._replace(specificity=css_specificity(selector)[0]))
-        except (ValueError, SyntaxError):  # a pseudo-element, or no selector at all
-            return
-        number, matches_of = len(self._matches) - 1, self._matches_of
+    def _add_match(self, match: _Match, matched: list[Element]) -> None:
+        number, matches_of = len(self._matches), self._matches_of
+        self._matches.append(match)
         for element in matched:
             earlier = matches_of.get(element, ())
             matches_of[element] = (*earlier, number)

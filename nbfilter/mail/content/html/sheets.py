@@ -18,6 +18,7 @@ from nbfilter.mail.content.html.styles import keeping_empty_variables
 
 _STRUCTURE = re.compile(
     r"""/\*.*?(?:\*/|\Z)|"(?>[^"\\\n]|\\.)*+"?|'(?>[^'\\\n]|\\.)*+'?|\\."""
+    r"""|\{[^{}"'\\/@]*+\}"""  # a plain block is passed over in one step
     r"|@(?P<at_rule>[\w-]++)(?P<condition>[^{};]*+)(?P<opens>\{)?|(?P<brace>[{}])|<!--|-->",
     re.DOTALL,
 )

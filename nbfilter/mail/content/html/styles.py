@@ -198,8 +198,8 @@ _TAKE_NUMBERS = ("line-height", "opacity", "zoom", "scale")
 
 def _split_shorthand(name: str, text: str) -> list[str]:
     """The value of each of the property's longhands."""
-    parts = values.components(text) or [""]
     if name == "background":
+        parts = values.components(text)
         colours = [part for part in parts if "url(" not in part and _background_colour(part)]
         is_valid = colours or "(" in text or text in ("none", "0 0")
         return [colours[-1] if colours else "transparent", text] if is_valid else []
@@ -207,9 +207,9 @@ def _split_shorthand(name: str, text: str) -> list[str]:
         size, height = _FONT_SIZE.search(text), _LINE_HEIGHT_IN_FONT.search(text)
         return [size[1], height[1] if height else "normal"] if size else []
     if name in ("margin", "inset"):
-        top, _, _, left = values.four_sides(parts)
+        top, _, _, left = values.four_sides(values.components(text) or [""])
         return [top, left]
-    return parts[-1:] if name.startswith("overflow") else [text, text]
+    return (values.components(text) or [""])[-1:] if name.startswith("overflow") else [text, text]
 
 
 def _tidied(text: str) -> str:
@@ -256,7 +256,7 @@ def _worked_out(name: str, longhand: str, text: str, around: Surroundings) -> An
 
 @lru_cache(maxsize=2048)
 def _settings(name: str, text: str) -> tuple[Setting, ...]:
-    text = _tidied(text)
+    text = _tidied(" ".join(text.split()))
     longhands = _LONGHANDS.get(name, (name,))
     if not modern.is_modern(text) and not ("clip-path" in longhands and "(" in text):
         return _plain_settings(name, text.lower())
@@ -309,7 +309,9 @@ def style_of(block: StyleDeclaration) -> Style:
     for name, text, is_important, *_ in block._items:
         if name in _PROPERTIES or name in _LONGHANDS:
             settings = important if is_important else normal
-            for longhand, value in _settings(name, " ".join(text.split())[:MAX_VALUE_CHARS]):
+            is_long = len(text) > MAX_VALUE_CHARS
+            short = " ".join(text.split())[:MAX_VALUE_CHARS] if is_long else text
+            for longhand, value in _settings(name, short):
                 if type(value) is Pending:
                     earlier = settings.get(longhand)
                     fallback = earlier.fallback if type(earlier) is Pending else earlier
