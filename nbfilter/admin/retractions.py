@@ -12,12 +12,12 @@ from typing import NamedTuple
 from nbfilter import log
 from nbfilter.admin.message import MessageDetails
 from nbfilter.admin.scope import WHOLE_SITE, Scope
+from nbfilter.admin.search import entries_by_id
 from nbfilter.admin.waves import (
     Delivery,
     Wave,
     alike_entries,
     due_by_reports,
-    entries_within,
     find_wave,
     wave_among,
 )
@@ -204,7 +204,7 @@ async def _reported_waves(
         )
         if lesson and lesson.label == "spam":
             spam_ids[mail_id] = True
-    if not (spam_ids and (entries := await entries_within(services, list(spam_ids), scope))):
+    if not (entries := await entries_by_id(services, spam_ids, scope)):
         return []
     messages = [entries[mail_id] for mail_id in spam_ids if mail_id in entries]
     waves = [

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nbfilter.admin.scope import Scope
-from nbfilter.admin.search import sole_match
+from nbfilter.admin.search import entries_by_id, sole_match
 from nbfilter.classifier.features import HAM, SPAM
 from nbfilter.classifier.lessons.copies import is_alike, is_near_copy, likeness_keys
 from nbfilter.classifier.lessons.lesson import OPERATOR, Label, by, in_force
@@ -231,13 +231,6 @@ async def wave_among(
     return Wave(message.id, message.subject, deliveries, spared, reporters, is_marked)
 
 
-async def entries_within(services: Services, ids: Sequence[str], scope: Scope) -> dict[str, Entry]:
-    found = await services.store.history.search(
-        services.settings(), [], range(len(ids)), one_copy_of=ids, within=scope.who
-    )
-    return {entry.id: entry for _, entry in found.copies}
-
-
 async def find_wave(services: Services, name: str, scope: Scope) -> Wave:
     """`name` is an id, or for the operator any text that only one message in the history has.
 
@@ -248,7 +241,7 @@ async def find_wave(services: Services, name: str, scope: Scope) -> Wave:
     if not ID_PATTERN.fullmatch(name):
         scope.require(names.SITE)
         name = (await sole_match(services, name)).entry.id
-    if not (message := (await entries_within(services, [name], scope)).get(name)):
+    if not (message := (await entries_by_id(services, [name], scope)).get(name)):
         raise UnknownId("this message is not in the history")
     mark = by(OPERATOR, (await services.store.record(SITE, name)).lessons)
     if mark and mark.label == "ham":
