@@ -108,8 +108,8 @@ async def count(services: Services, envelope: Envelope, result: Result) -> None:
         return
     result.is_braked = True
     if not settings.shadow:
-        result.action = "held" if holds and is_kept else "deferred"
-        result.is_listed = is_kept
+        is_held = holds and brake.stopped <= MOST_KEPT
+        result.action, result.is_listed = "held" if is_held else "deferred", is_held or is_kept
     if is_new:
         log.event(
             "braked",

@@ -15,8 +15,7 @@ local function drop_until(time)
     if sent_at > time then return end
     add('points', 0 - points)
     add('recipients', 0 - recipients)
-    if add(name, -1) == 0 then redis.call('HDEL', hour, name) end
-    redis.call('HDEL', hour, oldest)
+    redis.call('HDEL', hour, oldest, name)
     add('gone', 1)
   end
 end
@@ -27,8 +26,9 @@ local function count()
   local login, mail, limits = ARGV[1], cmsgpack.unpack(ARGV[2]), cmsgpack.unpack(ARGV[3])
   drop_until(mail.time - limits.seconds)
   local tries = tonumber(redis.call('HGET', hour, mail.name) or 0) + 1
+  local is_retry = tries > 1 and tries <= limits.free_tries
   local points, recipients = mail.points, mail.recipients
-  if tries > 1 and tries <= limits.free_tries then points, recipients = 0, 0 end
+  if is_retry then points, recipients = 0, 0 end
 
   local stored = redis.call('HGET', brakes, login)
   local brake = stored and cmsgpack.unpack(stored)
@@ -44,12 +44,12 @@ local function count()
 
   local is_new = brake and not stored
   local is_kept = not brake or brake.stopped < limits.kept
-  if is_kept then
+  if is_kept or is_retry then add(mail.name, 1) end
+  if is_kept and not is_retry then
     local entry = cmsgpack.pack({mail.time, mail.name, points, recipients})
     redis.call('HSET', hour, add('last', 1), entry)
     add('points', points)
     add('recipients', recipients)
-    add(mail.name, 1)
   end
   redis.call('EXPIRE', hour, limits.seconds)
   if not brake then return {false, false, false} end
