@@ -43,8 +43,7 @@ class ErasedCounts(NamedTuple):
     had_model: bool
     history_entries: int
     rules_and_thresholds: int
-    had_more: bool
-    """Correspondents, a token or counts of outgoing mail."""
+    had_correspondents: bool
 
 
 class Erasure(NamedTuple):
@@ -184,12 +183,11 @@ async def _erase_model(services: Services, name: str) -> tuple[int, bool, bool]:
 
 
 async def erase_from_redis(services: Services, address: str) -> ErasedCounts:
-    """Delete the user's lessons, votes, models, rules, correspondents, token and history."""
+    """Delete the user's lessons, votes, models, rules, correspondents and history."""
     store, settings = services.store, services.settings()
     user = _user_to_erase(address, settings)
     await store.open()
     others = _other_names(user, settings)
-    had_token = any([await store.tokens.delete(name) for name in (user, *others)])
     erased = [await _erase_model(services, name) for name in others]
     forgotten = await forget_user(services, user, since=0)
     erased.append(await _erase_model(services, user))  # with any report that came in meanwhile
@@ -206,7 +204,15 @@ async def erase_from_redis(services: Services, address: str) -> ErasedCounts:
         any(had_model),
         entries,
         rules_and_thresholds,
-        any([*had_correspondents, had_token, await store.brakes.erase(user)]),
+        any(had_correspondents),
+    )
+
+
+async def _erase_access(services: Services, user: str) -> bool:
+    """Returns whether they had a token, or counts of outgoing mail."""
+    store, names = services.store, (user, *_other_names(user, services.settings()))
+    return any(
+        [*[await store.tokens.delete(name) for name in names], await store.brakes.erase(user)]
     )
 
 
@@ -226,7 +232,9 @@ async def erase_user(services: Services, address: str, client: str | None = None
         erasure = await erase_user(services.without_aliases_file(), address, client)
         erasure.notes.append(f"Its mail now reaches {heir}, who was not erased.")
         return erasure
-    erased, user = await erase_from_redis(services, address), canonical(address, settings)
+    user = _user_to_erase(address, settings)
+    had_access = await _erase_access(services, user)  # first, so that their token adds nothing
+    erased = await erase_from_redis(services, address)
     if client:
         log.event("user_erased", client=client, user=user, lessons=erased.lessons)
     notes = [f"{erased.lessons:,} forgotten."]
@@ -240,7 +248,7 @@ async def erase_user(services: Services, address: str, client: str | None = None
                 f"An older release may have stored this user's reports for {name}. "
                 "If that is the same person, erase that address too."
             )
-    if not any(erased):
+    if not (had_access or any(erased)):
         notes.append(f"Found no model, lessons or history of {user}. Is the address right?")
         return Erasure(found=False, forgotten=0, notes=notes)
     notes.append(f"The model and history of {user} are erased.")
