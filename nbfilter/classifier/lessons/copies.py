@@ -4,7 +4,7 @@ Mail systems tag subjects, change transfer encodings, wrap links and complete ad
 who borrows an id gains nothing by passing `is_rewritten`: it takes a message that says the same.
 
 A near copy has the same bait, and much the same words. So a phish that differs from a real message
-only in a link or a file is no near copy of it. benchmarks/waves.py measures the limits.
+only in a link or a file is no near copy of it. benchmarks/waves.py measures the outcome.
 """
 
 import msgspec

@@ -2,7 +2,6 @@
 
 from aiohttp import web
 
-from nbfilter.admin.doctor.waves import NO_UNIT
 from nbfilter.admin.retractions import OUTCOMES, ask_to_retract, state_of
 from nbfilter.doors.http import SERVICES, Refusal, client_of
 from nbfilter.web import parameters
@@ -31,7 +30,6 @@ async def wave(request: web.Request, query: Form) -> web.Response:
         rows=rows[skip : skip + _COPIES_A_PAGE],
         paging=Paging(skip, _COPIES_A_PAGE, len(rows)),
         outcomes=OUTCOMES,
-        no_unit=NO_UNIT,
     )
     if state.requests and state.has_unit:
         response.headers["Refresh"] = str(_REFRESH_SECONDS)
