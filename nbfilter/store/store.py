@@ -21,6 +21,7 @@ from nbfilter.store.model.commits import Change, Snapshot
 from nbfilter.store.model.counts import CountReader
 from nbfilter.store.model.records import Record
 from nbfilter.store.model.size import Size, measure
+from nbfilter.store.model.traces import Traces
 from nbfilter.store.recent.batches import Recent
 from nbfilter.store.recent.history import History
 from nbfilter.store.recent.operator import Marks, Sessions
@@ -31,6 +32,7 @@ from nbfilter.store.redis.client import Client
 from nbfilter.store.redis.opening import Opened, open_model
 from nbfilter.store.users.brakes import Brakes
 from nbfilter.store.users.correspondents import Correspondents
+from nbfilter.store.users.domains import Domains, hash_of_domain
 from nbfilter.store.users.ledgers import Ledgers
 from nbfilter.store.users.moves import Moves
 from nbfilter.store.users.rules import Answer, Question, Rules
@@ -57,6 +59,7 @@ class Store:
         self.votes, self.ledgers, self.moves = Votes(client), Ledgers(client), Moves(client)
         self.rules, self.correspondents = Rules(client), Correspondents(client)
         self.tokens, self.retractions = Tokens(client), Retractions(client)
+        self.traces, self.domains = Traces(client), Domains(client)
         self.history, self.marks, self.sessions = History(client), Marks(client), Sessions(client)
 
     @classmethod
@@ -95,16 +98,30 @@ class Store:
         name = hashlib.blake2b(address, key=self.hash_key, digest_size=_MODEL_NAME_BYTES)
         return name.hexdigest()
 
+    def hash_of_domain(self, domain: str) -> str:
+        return hash_of_domain(domain, self.hash_key)
+
     async def counts(self, packed: bytes, models: Sequence[str]) -> list[Counts]:
         """What each model knows about the features, from the primary."""
         return await self._reader.from_primary(packed, models, self._stored_key)
 
     async def counts_for_scoring(
-        self, features: Features, user: str | None
+        self, features: Features, user: str | None, domain: str = ""
     ) -> tuple[Counts, Counts | None]:
-        """The site's counts, and those of the `user` model if it has lessons."""
-        site, own, _ = await self._reader.for_scoring(features, user, self._stored_key)
-        return site, own
+        """The site's counts as the `domain` sees them, and the `user` model's if it has lessons."""
+        site, own, _ = await self._reader.with_models(
+            features, [user] if user else [], self._stored_key, domain=self.hash_of_domain(domain)
+        )
+        return site, own.get(user or "")
+
+    async def counts_for_mail(
+        self, features: Features, models: Sequence[str], question: Question, domain: str = ""
+    ) -> tuple[Counts, dict[str, Counts], Answer]:
+        """The same for several models, and the answer, in one round trip, maybe to a replica."""
+        site, own, raw = await self._reader.with_models(
+            features, models, self._stored_key, question, self.hash_of_domain(domain)
+        )
+        return site, own, Answer.decode(question, raw)
 
     async def counts_and_answer(
         self, features: Features, user: str | None, question: Question
@@ -132,7 +149,9 @@ class Store:
     async def labels(self, model: str, mail_ids: Sequence[str]) -> dict[str, Lessons]:
         """Each message's lessons, made bare, so that not all their features are in memory."""
         return {
-            mail_id: tuple(Lesson.bare(each.reporter, each.label, each.time) for each in lessons)
+            mail_id: tuple(
+                Lesson.bare(each.reporter, each.label, each.time, each.terms) for each in lessons
+            )
             async for mail_id, (lessons, _) in self.records(model, mail_ids)
         }
 
@@ -162,8 +181,11 @@ class Store:
         names = keys.of_model(model)
         script = scripts.COMMIT_WHEN_FULL if commits.only_removes(changes) else scripts.COMMIT
         used = [names.meta, names.counts, names.lessons, names.times, names.pending, names.hold]
+        used += names.traces, names.unreviewed
         expected_key = self._stored_key if model == SITE else b""
-        encoded = commits.encode_commit(changes, snapshot, pending=pending, unmixed=unmixed)
+        encoded = commits.encode_commit(
+            changes, snapshot, pending=pending, unmixed=unmixed, traced=model == SITE
+        )
         while True:
             try:
                 return int(await self.client.run(script, used, expected_key, encoded))

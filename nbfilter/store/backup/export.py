@@ -32,7 +32,7 @@ from nbfilter.store.backup.lines import (
 )
 from nbfilter.store.backup.staging import HalfSwapped, NoRoom, Staging
 from nbfilter.store.errors import Full, Refused
-from nbfilter.store.model import cells
+from nbfilter.store.model import cells, traces
 from nbfilter.store.model.commits import new_version
 from nbfilter.store.model.records import EPOCH, Record, feature_version, version_tally
 from nbfilter.store.redis import keys
@@ -143,6 +143,11 @@ class _Stager:
             self._tallies[version_tally(feature_version(line.lessons))] += 1
             await write("HSET", names.meta, *[x for pair in self._tallies.items() for x in pair])
         await write("ZADD", names.times, max(lesson.time for lesson in line.lessons), line.id)
+        if names == self._staging.models[SITE]:
+            for trace in traces.traces_of(line.id, line.lessons):
+                await write("ZADD", names.unreviewed, 0, traces.unreviewed_from_before(trace))
+                for entry in traces.entries([trace]):
+                    await write("ZADD", names.traces, 0, entry)
 
     async def add(self, line: Line) -> None:
         if isinstance(line, ModelLine):

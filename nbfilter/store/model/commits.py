@@ -16,13 +16,14 @@ import msgspec
 import numpy as np
 
 from nbfilter.classifier.features import FEATURE_BYTES, Counts, Keys, distinct, pack, search, unpack
-from nbfilter.classifier.lessons.lesson import Label, in_force
+from nbfilter.classifier.lessons.lesson import Label, all_counted, in_force
 from nbfilter.classifier.lessons.table import Lessons
 from nbfilter.store import SITE
 from nbfilter.store.model import cells
 from nbfilter.store.model.cells import BUCKET_NAME, CELL, ENTRY_BYTES, StoredCells
 from nbfilter.store.model.records import DELTAS, Record, Sums, payload_of, sums_of
 from nbfilter.store.model.size import Size, measure
+from nbfilter.store.model.traces import entries, traces_of
 from nbfilter.store.redis import keys, scripts
 from nbfilter.store.redis.client import Client
 from nbfilter.store.redis.scripts import for_lua
@@ -185,11 +186,15 @@ class _RecordChange(msgspec.Struct):
     old_epoch: int
     """The record must still have it."""
     taken_away: Sums | None
-    """The lesson that counted until now."""
+    """The lessons that counted until now."""
     payload: bytes
     """Empty to delete the record."""
     time: int
     """Of its latest lesson."""
+    old_entries: list[bytes]
+    new_entries: list[bytes]
+    """Among the traces."""
+    unreviewed: list[bytes]
 
 
 class _Commit(msgspec.Struct):
@@ -211,8 +216,14 @@ def new_version() -> bytes:
     return secrets.token_bytes(_VERSION_BYTES)
 
 
+def _only_removes(change: Change) -> bool:
+    old, new = ([lesson.reach for lesson in each] for each in (change.old.lessons, change.new))
+    return len(new) < len(old) or (len(new) == len(old) and new != old)
+
+
 def only_removes(changes: Sequence[Change]) -> bool:
-    return all(len(change.new) < len(change.old.lessons) for change in changes)
+    """Or changes how far lessons reach, which is part of forgetting another."""
+    return all(map(_only_removes, changes))
 
 
 def _lessons_added(changes: Sequence[Change]) -> Counter[Label]:
@@ -227,29 +238,44 @@ def _lessons_added(changes: Sequence[Change]) -> Counter[Label]:
     return added
 
 
-def _record_change(change: Change) -> _RecordChange:
-    counted = in_force(change.old.lessons)
+def _record_change(change: Change, traced: bool) -> _RecordChange:
+    counted = all_counted(change.old.lessons)
+    old, new = (
+        traces_of(change.mail_id, lessons) if traced else []
+        for lessons in (change.old.lessons, change.new)
+    )
+    was, now = (
+        [(each.label, each.terms) for each in some] for some in (change.old.lessons, change.new)
+    )
     return _RecordChange(
         change.mail_id,
         change.old.epoch,
-        taken_away=sums_of([counted]) if counted else None,
+        taken_away=sums_of(counted) if counted else None,
         payload=payload_of(change.new) if change.new else b"",
         time=max((lesson.time for lesson in change.new), default=0),
+        old_entries=entries(old) if old != new else [],
+        new_entries=entries(new) if old != new else [],
+        unreviewed=[trace.encode() for trace in {*old, *new}] if (was, old) != (now, new) else [],
     )
 
 
 def encode_commit(
-    changes: Sequence[Change], snapshot: Snapshot | None, *, pending: bool, unmixed: bool
+    changes: Sequence[Change],
+    snapshot: Snapshot | None,
+    *,
+    pending: bool,
+    unmixed: bool,
+    traced: bool = False,
 ) -> bytes:
     """Store.commit says what the arguments mean."""
-    counted = [lesson for change in changes if (lesson := in_force(change.new))]
+    counted = [lesson for change in changes for lesson in all_counted(change.new)]
     added, rewritten = sums_of(counted) if counted else None, None
     if snapshot and added:
         assert not any(change.old.lessons for change in changes)
         rewritten = _rewrite(snapshot, added, snapshot.size.epoch + len(changes))
     unmixed_lessons = _lessons_added(changes if unmixed else [])
     commit = _Commit(
-        records=list(map(_record_change, changes)),
+        records=[_record_change(change, traced) for change in changes],
         added=None if rewritten else added,
         rewritten=rewritten,
         pending_at=int(time.time()) if pending else None,

@@ -22,6 +22,7 @@ from nbfilter.classifier.features import (
     pack,
     unpack,
 )
+from nbfilter.classifier.scoring import personal
 from nbfilter.store import SITE
 from nbfilter.store.model import cells, records
 from nbfilter.store.model.records import lessons_for_counting
@@ -107,6 +108,35 @@ class _Request(NamedTuple):
     uncached_features: bytes = b""
     """If the first model still has the cached version, only these are looked up in it."""
     question: Question | None = None
+    of_domain: Features | None = None
+
+    def domain_arguments(self) -> list[bytes]:
+        """Two signs tell whether the domain holds any lessons: pruning may have taken one."""
+        if not self.of_domain:
+            return [b"", b""]
+        found, spans = self.of_domain.keys, self.of_domain.spans
+        signs = np.concatenate([found[spans.reader_tally][:1], found[spans.sender]])
+        return [pack(signs), self.of_domain.packed]
+
+
+class _Reply(NamedTuple):
+    models: list[_ModelReply]
+    raw_answer: list[Any]
+    held: list[bytes]
+    """The common cells and the rare counts of a domain's features, or nothing."""
+
+
+def _with_held(site: Counts, held: list[bytes], features: Features) -> Counts:
+    """As if they were the site's lessons, for a sender whom the domain has reported.
+
+    No ham was weighed against them, so for other mail they count only as a user's own do.
+    """
+    common, rare = held
+    found = cells.counts_from(common, rare, len(site.cells))
+    own = Counts(0, int(found[:, SPAM].max()), found)
+    if found[features.spans.sender].any():
+        return Counts(site.ham, site.spam + own.spam, site.cells + found)
+    return personal.together(site, own)
 
 
 class CountReader:
@@ -116,41 +146,38 @@ class CountReader:
         self._client = client
         self._cache = CountCache()
 
-    async def _run(
-        self, models: Sequence[str], hash_key: bytes, request: _Request
-    ) -> tuple[list[_ModelReply], list[Any]]:
+    async def _run(self, models: Sequence[str], hash_key: bytes, request: _Request) -> _Reply:
         key_names: list[str] = []
         for names in map(keys.of_model, models):
             key_names += names.meta, names.counts, names.lessons, names.times
         arguments = [request.features, request.cached_version, request.uncached_features]
+        arguments += request.domain_arguments()
         if request.question:
             key_names += request.question.key_names()
             arguments.append(request.question.encode())
         run = self._client.run_anywhere if request.from_replica else self._client.run
         expected_key = hash_key if models[0] == SITE else b""
-        replies, raw_answer = await run(
+        replies, raw_answer, held = await run(
             scripts.READ, key_names, expected_key, NEWEST_RECORDS_BYTES, *arguments
         )
-        return list(map(_ModelReply._make, replies)), raw_answer
+        return _Reply(list(map(_ModelReply._make, replies)), raw_answer, held)
 
-    async def _read(
-        self, models: Sequence[str], hash_key: bytes, request: _Request
-    ) -> tuple[list[_ModelReply], list[Any]]:
+    async def _read(self, models: Sequence[str], hash_key: bytes, request: _Request) -> _Reply:
         """All the models at once. In a Cluster each has a slot, and so a call, of its own."""
         if not self._client.is_cluster or len(models) == 1:
             return await self._run(models, hash_key, request)
         first, *others = models
         plain = _Request(request.features, request.from_replica)
-        (of_first, raw_answer), *of_others = await asyncio.gather(
+        of_first, *of_others = await asyncio.gather(
             self._run([first], hash_key, request),
             *[self._run([model], hash_key, plain) for model in others],
         )
-        return [*of_first, *[reply for (reply,), _ in of_others]], raw_answer
+        return of_first._replace(models=of_first.models + [each.models[0] for each in of_others])
 
     async def from_primary(
         self, packed: bytes, models: Sequence[str], hash_key: bytes
     ) -> list[Counts]:
-        replies, _ = await self._read(models, hash_key, _Request(packed))
+        replies = (await self._read(models, hash_key, _Request(packed))).models
         wanted = unpack(packed)
         return [reply.counts(wanted) for reply in replies]
 
@@ -172,17 +199,24 @@ class CountReader:
         models: Sequence[str],
         hash_key: bytes,
         question: Question | None = None,
+        domain: str = "",
     ) -> tuple[Counts, dict[str, Counts], list[Any]]:
         """The site's counts, those of the models that have lessons, and the raw answer.
 
-        With a question it is for mail on its way, and may go to a replica.
+        With a question it is for mail on its way, and may go to a replica. The site's include
+        what the `domain` holds. That is about verified senders, so other sites never ask for it.
         """
         wanted = features.keys
         cached = self._cache.look_up(wanted)
         uncached = wanted.take(cached.missing)
         from_replica = question is not None
-        request = _Request(features.packed, from_replica, cached.version, pack(uncached), question)
-        (site, *others), raw_answer = await self._read([SITE, *models], hash_key, request)
+        of_domain = None
+        if domain and features.group_sizes.authentication_tally:
+            of_domain = features.of_domain(domain)
+        request = _Request(
+            features.packed, from_replica, cached.version, pack(uncached), question, of_domain
+        )
+        (site, *others), raw_answer, held = await self._read([SITE, *models], hash_key, request)
         if site.version and site.version == cached.version:
             site_cells = cached.cells
             site_cells[cached.missing] = fetched = site.cells(len(uncached))
@@ -192,4 +226,5 @@ class CountReader:
             self._cache.add(site.version, wanted, site_cells)
         pairs = zip(models, others, strict=True)
         own = {model: reply.counts(wanted) for model, reply in pairs if reply.ham + reply.spam}
-        return Counts(site.ham, site.spam, site_cells), own, raw_answer
+        counts = Counts(site.ham, site.spam, site_cells)
+        return _with_held(counts, held, features) if held else counts, own, raw_answer

@@ -25,12 +25,14 @@ from nbfilter.store.model import cells
 from nbfilter.store.model.cells import CELL_BYTES, ENTRY_BYTES, Page
 from nbfilter.store.model.commits import new_version
 from nbfilter.store.model.counts import NEWEST_RECORDS_BYTES
+from nbfilter.store.model.records import Record
 from nbfilter.store.model.size import (
     FIELD_OVERHEAD_BYTES,
     MODEL_OVERHEAD_BYTES,
     RECORD_OVERHEAD_BYTES,
     Size,
 )
+from nbfilter.store.model.traces import entries, traces_of
 from nbfilter.store.pace import bulk_work
 from nbfilter.store.recent.batches import RECEIPT_SHARE
 from nbfilter.store.redis import keys, scripts
@@ -131,6 +133,13 @@ async def _drop_records(store: Store, model: str, size: Size, room: float, keep:
     while (excess_bytes := size.bytes_of_records - int(room)) > 0 and size.records > keep:
         arguments = min(_RECORDS_A_STEP, size.records - keep), excess_bytes, RECORD_OVERHEAD_BYTES
         dropped = await store.client.run(scripts.DROP_RECORDS, record_keys, *arguments)
+        traces = [
+            trace
+            for mail_id, stored in (dropped if model == SITE else ())
+            for trace in traces_of(mail_id.decode(), Record.decode(stored).lessons)
+        ]
+        if traces:
+            await store.client.call("ZREM", names.traces, *entries(traces))
         size = await store.size(model)
         if not dropped:
             break

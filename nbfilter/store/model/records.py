@@ -78,9 +78,9 @@ def expand_sequence(shrunk: bytes) -> bytes:
 
 
 def feature_version(lessons: Lessons) -> int:
-    """Of the lesson that counts, or 0 if there is none."""
+    """Of the lesson that counts, or else the newest."""
     counted = in_force(lessons)
-    return counted.version if counted else 0
+    return counted.version if counted else max((each.version for each in lessons), default=0)
 
 
 def version_tally(version: int) -> str:
@@ -159,8 +159,13 @@ def sums_of(lessons: Sequence[Lesson]) -> Sums:
         summed[:, plain] = np.bincount(rows, minlength=len(features))
         summed[:, weighted] = np.bincount(rows, weights[taught], len(features))
     is_taught = summed[:, HAM] + summed[:, SPAM] > 0
-    spam = sum(lesson.label == "spam" for lesson in lessons)
-    return Sums(len(lessons) - spam, spam, pack(features[is_taught]), summed[is_taught].tobytes())
+    labels = [lesson.label for lesson in lessons if lesson.reach == "site"]
+    return Sums(
+        labels.count("ham"),
+        labels.count("spam"),
+        pack(features[is_taught]),
+        summed[is_taught].tobytes(),
+    )
 
 
 def at_least(lessons: Sequence[Lesson], wanted: Keys, cells: Cells) -> Cells:

@@ -11,6 +11,7 @@ FIELD_OVERHEAD_BYTES = 64
 """For a field of `counts`: a common feature, or a bucket of rare ones."""
 RECORD_OVERHEAD_BYTES = 430
 MODEL_OVERHEAD_BYTES = 1000
+_TRACE_BYTES = 290
 
 
 class Size(msgspec.Struct, frozen=True):
@@ -27,6 +28,8 @@ class Size(msgspec.Struct, frozen=True):
     """Of their payloads alone."""
     pruned_features: int
     """How many pruning has ever dropped, whoever ran it. An import starts again from 0."""
+    traces: int
+    """Their entries."""
 
     @property
     def features(self) -> int:
@@ -39,7 +42,7 @@ class Size(msgspec.Struct, frozen=True):
 
     @property
     def bytes_of_records(self) -> int:
-        return self.record_bytes + self.records * RECORD_OVERHEAD_BYTES
+        return self.record_bytes + self.records * RECORD_OVERHEAD_BYTES + self.traces * _TRACE_BYTES
 
     @property
     def bytes(self) -> int:
@@ -49,5 +52,7 @@ class Size(msgspec.Struct, frozen=True):
 async def measure(client: Client, model: str) -> Size:
     """Raises StoreUnavailable."""
     names = keys.of_model(model)
-    reply = await client.run(scripts.MEASURE, [names.meta, names.counts, names.lessons])
+    reply = await client.run(
+        scripts.MEASURE, [names.meta, names.counts, names.lessons, names.traces]
+    )
     return msgspec.msgpack.decode(reply, type=Size)

@@ -13,6 +13,7 @@ SITE = "site"
 """The site model's name. A user's is a keyed hash of their address."""
 
 USERS = f"{_PREFIX}{{site}}:users"
+DOMAINS = f"{_PREFIX}{{site}}:domains"
 UPKEEP_LOCK = f"{_PREFIX}{{site}}:upkeep"
 SYNC_TURN = f"{_PREFIX}{{site}}:sync-turn"
 IMPORT = f"{_PREFIX}{{site}}:import"
@@ -43,6 +44,8 @@ class ModelKeys(NamedTuple):
     times: str
     pending: str
     hold: str
+    traces: str
+    unreviewed: str
     ledgers: str
     rules: str
     thresholds: str

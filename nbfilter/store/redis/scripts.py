@@ -77,6 +77,8 @@ SWAP = Script([*_CHANGING, "import"], "swap", "allow-oom")
 
 ADMIT = Script(["users"], "admit")
 RECORDS_NAMING = Script(["users"], "records_naming", "no-writes")
+TRACES_UNDER = Script(["users"], "traces_under", "no-writes")
+MEET_DOMAINS = Script(["users"], "meet_domains")
 CORRESPOND = Script(["users"], "correspond")
 SYNC_TURN = Script(["users"], "sync_turn")
 COUNT_OUTGOING = Script(["brakes"], "count", "allow-oom")

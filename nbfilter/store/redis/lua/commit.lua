@@ -2,7 +2,7 @@
 -- Redis does not roll back, so everything is read and checked before the first write.
 -- Returns the new epoch, or 0 if a record or a snapshot has changed since the caller read it.
 -- KEYS: unpacked below.  ARGV: the hash key to expect (or ''), then commits.py's _Commit as a map.
-local meta, counts_key, lessons, times, pending, hold = unpack(KEYS)
+local meta, counts_key, lessons, times, pending, hold, traces, unreviewed = unpack(KEYS)
 local expected_key, commit = ARGV[1], cmsgpack.unpack(ARGV[2])
 local DELTAS, DELTAS_BYTES = '<I4I4I4I4', 16  -- ham, spam, weighted ham, weighted spam
 local MOST_WEIGHT = 2 ^ 32 - 1
@@ -14,6 +14,8 @@ if expected_key ~= '' and hash_key ~= expected_key then return redis.error_reply
 if redis.call('EXISTS', hold) == 1 then return redis.error_reply('HELD') end
 redis.call('ZCARD', times)  -- a key of the wrong type must fail here
 redis.call('ZCARD', pending)
+redis.call('ZCARD', traces)
+redis.call('ZCARD', unreviewed)
 ham_total, spam_total = tonumber(ham_total) or 0, tonumber(spam_total) or 0
 epoch, record_bytes = (tonumber(epoch) or 0) + #commit.records, tonumber(record_bytes) or 0
 
@@ -87,6 +89,11 @@ for _, record in ipairs(commit.records) do
     redis.call('HSET', lessons, mail_id, new)
     redis.call('ZADD', times, record.time, mail_id)
     tally_version(meta, new, 1)
+  end
+  for _, entry in ipairs(record.old_entries) do redis.call('ZREM', traces, entry) end
+  for _, entry in ipairs(record.new_entries) do redis.call('ZADD', traces, 0, entry) end
+  for _, trace in ipairs(record.unreviewed) do
+    redis.call('ZADD', unreviewed, epoch, packed_epoch .. trace)
   end
   if commit.pending_at then
     redis.call('ZADD', pending, commit.pending_at, packed_epoch .. mail_id)

@@ -2,7 +2,7 @@
 
 -- One model's totals and size, at one moment: size.py's Size, as a MessagePack map.
 local function measure()
-  local meta, counts_key, lessons = unpack(KEYS)
+  local meta, counts_key, lessons, traces = unpack(KEYS)
 
   local counts = open_counts(counts_key)
   -- The buckets, and the layout.
@@ -13,6 +13,7 @@ local function measure()
     buckets = counts.buckets,
     filled_buckets = counts.filled_buckets,
     records = redis.call('HLEN', lessons),
+    traces = redis.call('ZCARD', traces),
   }
   for _, field in ipairs({'ham', 'spam', 'epoch', 'record_bytes', 'pruned_features'}) do
     size[field] = tonumber(redis.call('HGET', meta, field)) or 0

@@ -17,15 +17,15 @@ local function drop_features()
   return dropped
 end
 
--- Drop a model's oldest lesson records. Their counts stay. Returns how many were dropped.
+-- Drop a model's oldest lesson records. Their counts stay. Returns each id and its record.
 -- `overhead_bytes` is what a record costs beyond its payload.
 local function drop_records()
   local meta, lessons, times = unpack(KEYS)
   local most_records, bytes_to_free, overhead_bytes = unpack(ARGV)
 
-  local dropped, payloads = 0, 0
+  local dropped, payloads = {}, 0
   for _, mail_id in ipairs(redis.call('ZRANGE', times, 0, most_records - 1)) do
-    if payloads + dropped * overhead_bytes >= tonumber(bytes_to_free) then break end
+    if payloads + #dropped * overhead_bytes >= tonumber(bytes_to_free) then break end
     local record = redis.call('HGET', lessons, mail_id)
     if record then
       payloads = payloads + payload_bytes(record)
@@ -33,7 +33,7 @@ local function drop_records()
       redis.call('HDEL', lessons, mail_id)
     end
     redis.call('ZREM', times, mail_id)
-    dropped = dropped + 1
+    dropped[#dropped + 1] = {mail_id, record}
   end
   if payloads > 0 then redis.call('HINCRBY', meta, 'record_bytes', -payloads) end
   return dropped

@@ -1,14 +1,15 @@
--- Returns {models, answer}.
+-- Returns {models, answer, held}.
 -- For each model, counts.py's _ModelReply: its totals, its version, the counts of the features
 -- that were asked for, and its newest records if pruning has faded it.
 -- The answer is to a question about a message, if there is one: the rules and the thresholds that
 -- bear on it, and for each user the sought hashes that they have, each with its time.
+-- Held are the first model's counts of a domain's features, if it has any of the signs of those.
 -- KEYS: meta, counts, lessons and times of each model. With a question: rules, thresholds, and
 --   each user's correspondents and their domains.
 -- ARGV: unpacked below. The expected hash key and the cached version are the first model's, or ''.
 --   If it still has that version, only the uncached features are looked up in it.
-local expected_key, newest_records_bytes, all_features, cached_version, uncached_features, question =
-  unpack(ARGV)
+local expected_key, newest_records_bytes, all_features, cached_version, uncached_features,
+  domain_signs, domain_features, question = unpack(ARGV)
 local KEYS_A_MODEL, KEYS_A_USER = 4, 2
 local RARE_COUNTS_BYTES = 6  -- of an entry, between its feature and its epochs
 local NO_CELL, NO_RARE_COUNTS = string.rep('\0', CELL_BYTES), string.rep('\0', RARE_COUNTS_BYTES)
@@ -122,4 +123,8 @@ for k = 1, model_keys, KEYS_A_MODEL do
   local records = has_faded and newest_records(lessons, times) or {}
   models[#models + 1] = {ham, spam, version or '', common, rare, records}
 end
-return {models, answer}
+local held = {}
+if domain_signs ~= '' and string.find(table.concat({cells_of(KEYS[2], domain_signs)}), '%Z') then
+  held = {cells_of(KEYS[2], domain_features)}
+end
+return {models, answer, held}

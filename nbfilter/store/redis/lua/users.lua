@@ -1,4 +1,4 @@
--- Users' votes, correspondents and ledgers.
+-- Users' votes, domains, correspondents and ledgers.
 
 -- May a user's report teach the site? Running it twice gives the same answer.
 -- KEYS: the user's lessons of today, the users whose report of this message was doubtful, then
@@ -40,6 +40,29 @@ local function records_naming()
     if string.find(record, reporter, 1, true) then mail_ids[#mail_ids + 1] = mail_id end
   end
   return {next_cursor, mail_ids}
+end
+
+-- For each topic, its entries among traces.py's.
+local function traces_under()
+  local found = {}
+  for at, topic in ipairs(ARGV) do  -- no trace starts with the highest byte
+    found[at] = redis.call('ZRANGE', KEYS[1], '[' .. topic, '(' .. topic .. '\255', 'BYLEX')
+  end
+  return found
+end
+
+-- Note domains until there are two. Then what needs agreement is due for a review.
+local function meet_domains()
+  local domains, traces, unreviewed = unpack(KEYS)
+  local TOPIC_BYTES, NO_EPOCH = 6, string.rep('\0', 4)
+  if redis.call('SCARD', domains) > 1 then return 0 end
+  redis.call('SADD', domains, unpack(ARGV))
+  if redis.call('SCARD', domains) > 1 then
+    for _, entry in ipairs(redis.call('ZRANGE', traces, '[n', '(o', 'BYLEX')) do
+      redis.call('ZADD', unreviewed, 0, NO_EPOCH .. string.sub(entry, TOPIC_BYTES + 1))
+    end
+  end
+  return 1
 end
 
 -- Note whom a user wrote to, and drop what is too old or too much.
