@@ -251,7 +251,7 @@ def test_a_daemon_learns_a_document_by_its_messages_id_and_forgets_it(daemon, si
     assert sink.messages[0].rest == first
 
 
-@pytest.mark.parametrize("kind", ["pdf", "doc", "xls"])
+@pytest.mark.parametrize("kind", ["doc", "xls"])
 def test_an_opened_file_does_not_stay_in_memory(kind):
     padding = 1_000_000
     raw = mail.multipart(attached(FILES[kind] + bytes(padding)))

@@ -56,5 +56,5 @@ def open_part(raw: bytes, place: int, documents: int) -> Document:
     """The one at this place among a message's parts. So many `documents` share the limits."""
     _, structure = split_message(raw)
     document = open_file(structure.parts[place].content(), MAX_CHARS // documents)
-    gc.collect(0)  # the libraries leave the file in cycles, and a helper seldom collects by itself
+    gc.collect(0)  # some libraries leave the file in cycles, and a helper seldom collects by itself
     return document
