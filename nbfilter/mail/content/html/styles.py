@@ -218,7 +218,6 @@ def _tidied(text: str) -> str:
     return text.strip()
 
 
-@lru_cache(maxsize=2048)
 def _plain_settings(name: str, text: str) -> tuple[Setting, ...]:
     longhands = _LONGHANDS.get(name, (name,))
     if text in _AS_IF_UNSET or (text == CURRENT_COLOUR and name == "color"):
