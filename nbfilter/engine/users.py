@@ -54,6 +54,11 @@ def plain(address: str, settings: Settings) -> str:
     return names.untagged(_tagged(address, settings))
 
 
+def domain_of(user: str) -> str:
+    """Empty for a bare login."""
+    return user.rpartition("@")[2] if "@" in user else ""
+
+
 def spellings(name: str) -> list[str]:
     """A plain address or an @domain, and how else it is written if its domain is international."""
     local, at, domain = name.rpartition("@")

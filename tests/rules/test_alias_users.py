@@ -4,7 +4,9 @@ import pytest
 
 from nbfilter.admin.doctor.aliases import check_aliases
 from nbfilter.admin.doctor.findings import Grade
-from nbfilter.admin.rules import add_rules, set_thresholds
+from nbfilter.admin.erasing import erase_user
+from nbfilter.admin.rules import add_rules, list_rules, set_thresholds
+from nbfilter.admin.users import is_known
 from nbfilter.engine.alias_file import alias_file
 from nbfilter.engine.gate import correspondents
 from nbfilter.engine.gate.verdict import Origin, result_for
@@ -149,6 +151,20 @@ async def test_lessons_from_before_the_file_apply_and_can_be_undone(engine):
     assert await verdicts() == ["ham", "ham"]
     await tell(before, mail.NEW_HAM, "spam", INFO)
     assert (await forget_user(engine, ANN, 0), await verdicts()) == (1, ["ham", "ham"])
+
+
+async def test_erasing_takes_a_users_own_aliases_and_spares_the_shared_ones(engine):
+    before, store = engine.without_aliases_file(), engine.store
+    for name in INFO, SALES, "gone@small.example", BOB:
+        await tell(before, mail.NEW_HAM, "spam", name)
+    await add_rules(engine, [Rule("block", PEST, who) for who in (INFO, SALES)])
+    assert await is_known(engine, ANN)
+    await erase_user(engine, ANN)
+    assert BOB in (await erase_user(engine, "gone@small.example")).notes[-1]
+    assert set(await store.users()) == set(map(store.model_of, (SALES, BOB)))
+    assert [rule.who for rule in await list_rules(engine)] == [SALES]
+    with pytest.raises(BadInput, match="nothing was erased"):
+        await erase_user(engine, "other@small.example")
 
 
 async def test_many_large_aliases_are_not_all_followed_nor_rejected_for(services_with, virtual):

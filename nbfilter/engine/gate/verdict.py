@@ -13,7 +13,7 @@ from nbfilter.classifier.scoring.verdict import Verdict, decide
 from nbfilter.engine.gate.expected import LIFTS, Expectations, Proven
 from nbfilter.engine.gate.result import Result
 from nbfilter.engine.services import Services
-from nbfilter.engine.users import addressees_of_all
+from nbfilter.engine.users import addressees_of_all, domain_of
 from nbfilter.mail.reading import Mail
 from nbfilter.rules import names
 from nbfilter.rules.replies import quoted_ids, return_path
@@ -52,10 +52,14 @@ UNKNOWN_ORIGIN = Origin()
 
 
 async def model_verdict(
-    services: Services, mail: Mail, features: Features, user_model: str | None = None
+    services: Services,
+    mail: Mail,
+    features: Features,
+    user_model: str | None = None,
+    domain: str = "",
 ) -> Verdict:
     """The site's or one user's, before any rule. It asks the primary, and so sees every lesson."""
-    site, own = await services.store.counts_for_scoring(features, user_model)
+    site, own = await services.store.counts_for_scoring(features, user_model, domain)
     return decide(mail, features, site, own, services.settings())
 
 
@@ -102,6 +106,9 @@ class _Audience:
             for each in reached
             if each.user is not None
         ]
+        domain, *others = {domain_of(each.user) for each in reached if each.user} or {""}
+        self.domain = "" if others else domain
+        """That of all the users, if they have the same."""
         of_each = [models for _, models in self.users]
         self.models = list(dict.fromkeys([model for models in of_each for model in models]))
         self.is_one = len(recipients) == 1 or len({own for own, *_ in of_each}) == 1
@@ -176,16 +183,12 @@ class _Case:
 
     async def _ask(self, question: Question, audience: _Audience) -> Answer:
         """A large question goes in parts, so that Redis can score other mail between them."""
-        ask, (first, *more) = self._services.store.counts_and_answer, question.in_parts()
-        models = audience.scored_models
-        self._site, own, answer = await ask(self._features, models[0] if models else None, first)
-        found = [own]
-        if models[1:]:
-            found += await self._services.store.counts(self._features.packed, models[1:])
-        pairs = zip(models, found, strict=False)
-        self._lessons = {model: each for model, each in pairs if each and each.ham + each.spam}
+        ask, (first, *more) = self._services.store.counts_for_mail, question.in_parts()
+        self._site, self._lessons, answer = await ask(
+            self._features, audience.scored_models, first, audience.domain
+        )
         for part in more:
-            *_, further = await ask(self._features, None, part)
+            *_, further = await ask(self._features, [], part)
             answer = answer.with_rules_of(further)
         return answer
 
