@@ -21,7 +21,7 @@ from nbfilter.store.users.brakes import Brake
 def _held_mail_advice(login: str) -> list[str]:
     name = shlex.quote(login)
     return [
-        "On the mail server, delete the held spam with: "
+        "If the held spam is not the user's own mail, delete it on the mail server with: "
         f"nbfilter brakes --held {name} --spam | postsuper -d - hold deferred",
         f"Look at the rest with nbfilter search, and send it on with: nbfilter brakes --held {name}"
         " | postsuper -H -",
