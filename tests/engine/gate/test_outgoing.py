@@ -7,7 +7,7 @@ import time
 import pytest
 
 from nbfilter.admin.brake import braked_logins, held_mail, release
-from nbfilter.admin.erasing import erase_from_redis
+from nbfilter.admin.erasing import erase_user
 from nbfilter.admin.rules import add_rules
 from nbfilter.admin.scope import WHOLE_SITE, Forbidden, Scope
 from nbfilter.classifier.scoring.verdict import Verdict, log_odds
@@ -269,13 +269,13 @@ async def test_spam_earns_no_correspondent(office):
 
 
 async def test_erasing_a_user_leaves_nothing_of_their_outgoing_mail(office, redis):
-    gate = office(brake="hold", brake_recipients=1)
+    gate = office(brake="hold", brake_recipients=1, redis=redis.url)
     for _ in range(2):
         envelope = Envelope("other@example.org", ["b@far.example"], None, "Q", ANN, may_hold=True)
         result = await gate.check(mail.message(), envelope)
         record(gate.services, "milter", envelope, result, result.action, 0)
     assert (len(await gate.history()), len(redis.client.keys("*{brakes}*"))) == (2, 3)
-    await erase_from_redis(gate.services, ANN)
+    await erase_user(gate.services, ANN)
     assert (await gate.history(), redis.client.keys("*{brakes}*")) == ([], [])
 
 
