@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 from nbfilter.classifier.lessons.lesson import (
     MAILBOX_PREFIX,
+    NO_TERMS,
     Label,
+    Terms,
     by,
     in_force,
     is_from_mailbox,
@@ -25,11 +27,13 @@ from nbfilter.engine.services import Services
 from nbfilter.errors import BadInput, NotMail
 from nbfilter.mail.features.groups import FEATURE_VERSION
 from nbfilter.sources.batches import ReadMessage, ReadOptions, read_batches
+from nbfilter.sources.folder_roles import is_for_rescued_mail
 from nbfilter.sources.item import Item, Missing, Stored
 from nbfilter.sources.mailboxes.mailbox import Folder, Mailbox, MailboxEntry
 from nbfilter.store import SITE
 from nbfilter.store.store import Store
 from nbfilter.store.users.ledgers import Ledger, TaughtLesson
+from nbfilter.store.users.moves import Move
 
 
 class Sighting(NamedTuple):
@@ -45,6 +49,9 @@ class Account:
     ledger: Ledger
     mailboxes: Sequence[Mailbox]
     """Several if the user has aliases, and empty if this run does not look at the user."""
+    domain: str = ""
+    terms: Terms = NO_TERMS
+    """Of its lessons."""
     sightings: list[Sighting] = field(default_factory=list)
     """The newest mail of each label, and whatever may have a lesson already."""
     counted: dict[str, Label] = field(default_factory=dict)
@@ -53,6 +60,10 @@ class Account:
     """The ids of the lessons that it had when the run began."""
     outdated: set[str] = field(default_factory=set)
     """The ids of lessons that have an older release's features."""
+    merely_kept: set[str] = field(default_factory=set)
+    """The ids of its lessons of ham that a report can outweigh."""
+    moves: dict[str, Move] = field(default_factory=dict)
+    """By id, those that `retract` made here."""
     unreadable: set[int] = field(default_factory=set)
     """The keys of entries that this run failed to read."""
     spam_folders: dict[Folder, Sample] = field(default_factory=dict)
@@ -66,6 +77,20 @@ class Account:
         """The id of an entry's message, or "" if the message has not been read."""
         seen = self.ledger.seen.get(entry.key)
         return seen.mail_id if seen else ""
+
+    def is_moved_by_us(self, entry: MailboxEntry) -> bool:
+        move = self.moves.get(self.mail_id(entry))
+        return bool(move and move.explains(in_junk=entry.folder.role == "junk"))
+
+    def is_vouched_for(self, entry: MailboxEntry) -> bool:
+        """Whether the user answered or rescued a message that teaches ham."""
+        mail_id, seen = self.mail_id(entry), self.ledger.seen[entry.key]
+        if entry.flags.answered or self.is_moved_by_us(entry):
+            return entry.flags.answered
+        taught = self.ledger.lessons.get(mail_id)
+        was_in_junk = mail_id in self.moves or bool(taught and taught.label == "spam")
+        was_tagged = seen.tagged and not seen.in_shadow
+        return was_in_junk or was_tagged or is_for_rescued_mail(entry.folder.name)
 
     def is_left_out(self, entry: MailboxEntry) -> bool:
         return entry.folder in self.spam_folders and not entry.flags.answered_or_flagged
@@ -104,15 +129,18 @@ async def open_account(
     A `recorded` lesson that the ledger lacks is taken in, or it could never be withdrawn.
     """
     account = Account(model, await store.ledgers.load(model), mailboxes)
+    account.moves = await store.moves.of(model)
     ledger, without_record = account.ledger, []
     ledger.lessons = recorded | ledger.lessons
     for mail_id, record in (await store.records_by_id(SITE, list(ledger.lessons))).items():
         lesson, counted = by(account.reporter, record.lessons), in_force(record.lessons)
-        if not (lesson and counted):
+        if not lesson:
             without_record.append(mail_id)
             continue
         ledger.lessons[mail_id].label, ledger.lessons[mail_id].confirmed = lesson.label, True
-        if is_from_mailbox(counted):
+        if lesson.label == "ham" and not lesson.terms.is_vouched_for:
+            account.merely_kept.add(mail_id)
+        if counted and is_from_mailbox(counted):
             account.counted[mail_id] = counted.label
         if not lesson.is_bare and lesson.version < FEATURE_VERSION:
             account.outdated.add(mail_id)

@@ -106,6 +106,7 @@ class Candidate(NamedTuple):
     """Empty if the message has not been read."""
     entry: MailboxEntry | None
     """The copy to read and teach. None if the site has the lesson already."""
+    is_vouched_for: bool = False
 
 
 Choice = dict[Label, list[Candidate]]
@@ -130,6 +131,13 @@ def _is_unfounded(account: Account, entry: MailboxEntry, label: Label) -> bool:
     return was_mistaken or speaks_against(entry, label)
 
 
+def _is_our_doing(account: Account, entry: MailboxEntry) -> bool:
+    """Whether only a move of ours makes it seem junked or rescued."""
+    seen = account.ledger.seen[entry.key]
+    seems_rescued = seen.tagged and not seen.in_shadow and not entry.flags.answered_or_flagged
+    return account.is_moved_by_us(entry) and (entry.folder.role == "junk" or seems_rescued)
+
+
 def _candidate(
     account: Account, mail_id: str, sightings: Sequence[Sighting], now: int
 ) -> Candidate | None:
@@ -137,14 +145,26 @@ def _candidate(
     if any(map(account.is_doubted, sightings)):
         return None
     copies = [
-        Candidate(account, label, entry.arrived, mail_id, entry)
+        Candidate(
+            account,
+            label,
+            entry.arrived,
+            mail_id,
+            entry,
+            label == "ham" and account.is_vouched_for(entry),
+        )
         for entry, label in sightings
-        if label and _offers(account, entry)
+        if label and _offers(account, entry) and not _is_our_doing(account, entry)
     ]
-    best = max(copies, key=lambda copy: (copy.label == "spam", copy.time), default=None)
+    best = max(
+        copies,
+        key=lambda copy: (copy.label == "spam", copy.is_vouched_for, copy.time),
+        default=None,
+    )
     taught = account.ledger.lessons.get(mail_id)
     if taught and best and best.label == taught.label:
-        again = best.entry if mail_id in account.outdated else None
+        is_newly_vouched_for = best.is_vouched_for and mail_id in account.merely_kept
+        again = best.entry if is_newly_vouched_for or mail_id in account.outdated else None
         return best._replace(time=max(taught.time, best.time), entry=again)
     if best:
         if mail_id in account.ledger.reported:

@@ -60,7 +60,9 @@ class Doubts:
         """Score new messages before they are taught, and note in the ledgers what is doubted."""
         for label, (account, entry), found in new:
             if _may_be_doubted(account, entry, label):
-                verdict = await model_verdict(services, found.mail, found.features)
+                verdict = await model_verdict(
+                    services, found.mail, found.features, domain=account.domain
+                )
                 if verdict.verdict != "untrained":
                     looks_wrong = {
                         "ham": verdict.verdict == "spam",

@@ -10,18 +10,22 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from nbfilter.classifier.lessons.lesson import Label, is_from_mailbox
+from msgspec.structs import replace
+
+from nbfilter.classifier.lessons.lesson import Label, by, is_from_mailbox
 from nbfilter.engine.gate.verdict import model_verdict
 from nbfilter.engine.learning import mailboxes as synced_lessons
-from nbfilter.engine.learning import training
+from nbfilter.engine.learning import reach, training
 from nbfilter.engine.learning.mailboxes import Sample
 from nbfilter.engine.learning.spellings import join_older_models
 from nbfilter.engine.learning.teaching import Report, teach_site
 from nbfilter.engine.services import Services
+from nbfilter.engine.users import canonical
 from nbfilter.errors import BadInput
 from nbfilter.sources.batches import BATCH_SIZE, ReadMessage
 from nbfilter.sources.mailboxes.mailbox import Folder, Mailbox
 from nbfilter.store import SITE
+from nbfilter.store.users.domains import domain_of
 from nbfilter.store.users.ledgers import TaughtLesson
 from nbfilter.sync import choosing
 from nbfilter.sync.account import (
@@ -71,14 +75,19 @@ class SelfTest:
     tried: Counter[Label] = field(default_factory=Counter)
     tagged: Counter[Label] = field(default_factory=Counter)
 
-    async def add(self, services: Services, messages: Sequence[tuple[Label, ReadMessage]]) -> None:
-        """Score them as the site would. Those that it has learned already do not count."""
-        by_id = {found.mail.id: (label, found) for label, found in messages}
+    async def add(
+        self, services: Services, messages: Sequence[tuple[Candidate, ReadMessage]]
+    ) -> None:
+        """Score them for their domains. Those that it has learned already do not count."""
+        by_id = {found.mail.id: (each, found) for each, found in messages}
         records = await services.store.records_by_id(SITE, list(by_id))
-        for mail_id, (label, found) in by_id.items():
+        for mail_id, (each, found) in by_id.items():
+            label, domain = each.label, each.account.domain
             if records[mail_id].lessons:
                 continue
-            verdict = (await model_verdict(services, found.mail, found.features)).verdict
+            verdict = (
+                await model_verdict(services, found.mail, found.features, domain=domain)
+            ).verdict
             if verdict != "untrained":
                 self.tried[label] += 1
                 self.tagged[label] += verdict == "spam"
@@ -92,6 +101,10 @@ class Summary:
     updated: int = 0
     """Lessons that got a newer release's features."""
     withdrawn: int = 0
+    outweighed: int = 0
+    """Kept messages that teach nothing because of a report, whichever run found them."""
+    held: int = 0
+    """The same for spam that teaches only its user's domain."""
     doubts: Doubts = field(default_factory=Doubts)
     spam_folders: dict[Folder, Sample] = field(default_factory=dict)
     self_test: SelfTest = field(default_factory=SelfTest)
@@ -136,7 +149,10 @@ class Run:
         recorded = await recorded_lessons(self._store)
         for model in sorted({*by_model, *recorded, *await self._store.ledgers.owners()}):
             own, lessons = by_model.get(model, []), recorded.pop(model, {})
-            self._accounts.append(await open_account(self._store, model, own, lessons))
+            self._accounts.append(account := await open_account(self._store, model, own, lessons))
+            if own:
+                account.domain = domain_of(canonical(own[0].user, self._services.settings()))
+                account.terms = reach.terms_of(self._services, own[0].user)
         await note_first_run(self._store, self._accounts, self._now)
         self._others = await other_lessons(self._store, self._accounts)
         failures = self._summary.failures
@@ -226,7 +242,11 @@ class Run:
                 each.label, each.time, entry.fingerprint, origin=entry.origin
             )
             each.account.outdated.discard(each.mail_id)
-            reports.append(Report(each.mail_id, each.label, read.features, each.account.reporter))
+            each.account.merely_kept.discard(each.mail_id)
+            terms = replace(each.account.terms, is_vouched_for=each.is_vouched_for)
+            reports.append(
+                Report(each.mail_id, each.label, read.features, each.account.reporter, terms)
+            )
         await self._save([each.account for each, _ in lessons])
         random.Random(0).shuffle(reports)
         for start in range(0, len(reports), BATCH_SIZE):
@@ -253,7 +273,7 @@ class Run:
             still_due = choosing.to_teach(self._choice)
             lessons = [(c, found[_wanted(c)]) for c in still_due if _wanted(c) in found]
             await self._summary.self_test.add(
-                self._services, [(c.label, read) for c, read in lessons if _wanted(c) in tried]
+                self._services, [(c, read) for c, read in lessons if _wanted(c) in tried]
             )
             await self._teach(lessons, advance)
             self._choose()
@@ -289,6 +309,27 @@ class Run:
                 each.weighed = True
         await self._save(self._accounts)
 
+    async def _drop_undone_moves(self) -> None:
+        """Once a user has moved a message after us, their later moves of it are their own too."""
+        for account in self._accounts:
+            for entry, _ in account.sightings:
+                move = account.moves.get(account.mail_id(entry))
+                if move and not account.is_moved_by_us(entry):
+                    await self._store.moves.drop(account.model, move)
+
+    async def _count_reach(self) -> None:
+        """What a report outweighs does not count as learned."""
+        await self._store.domains.flush()
+        await reach.review(self._store, from_before_too=True)
+        for account in self._accounts:
+            found = await self._store.labels(SITE, list(account.ledger.lessons))
+            for mail_id, lessons in found.items():
+                if lesson := by(account.reporter, lessons):
+                    self._summary.held += lesson.reach == "domain"
+                    self._summary.outweighed += lesson.reach == "none"
+                    if lesson.reach == "none" and mail_id not in account.earlier:
+                        self._summary.learned -= Counter([lesson.label])
+
     async def learn(
         self, mailboxes: Sequence[Mailbox], on_wait: Callable[[], None] = lambda: None
     ) -> Summary:
@@ -297,6 +338,8 @@ class Run:
             for mailbox in mailboxes:
                 await join_older_models(self._services, mailbox.user)
             await self._learn(mailboxes)
+            await self._drop_undone_moves()
+            await self._count_reach()
         return self._finished()
 
     async def _learn(self, mailboxes: Sequence[Mailbox]) -> None:

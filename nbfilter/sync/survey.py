@@ -59,6 +59,11 @@ def is_tagged(header: bytes, may_be_ours: bool, settings: Settings) -> bool:
     return other_verdict(header) == "spam"
 
 
+def _stamped_id(header: bytes) -> str:
+    fields, _ = split_fields(header)
+    return first(fields, "x-nbfilter").rpartition(b"id=")[2].decode("latin-1")
+
+
 def _was_in_shadow(header: bytes, settings: Settings) -> bool:
     """Whether our verdict of spam on this message was given in shadow mode, where nobody saw it.
 
@@ -194,11 +199,12 @@ class Surveyor:
                 known = KnownMessage(is_tagged(header, may_be_ours, settings))
                 known = ledger.seen.setdefault(entry.key, known)
                 known.in_shadow = known.tagged and _was_in_shadow(header, settings)
+                known.is_retracted = known.tagged and _stamped_id(header) in account.moves
             for entry in some:
                 if seen := ledger.seen.get(entry.key):
                     in_shadow = bool(seen.in_shadow)
                     if seen.tagged and not in_shadow and entry.folder.role == "junk":
-                        ledger.files_spam = True
+                        ledger.files_spam |= not seen.is_retracted
                     is_ours = seen.tagged and may_be_filed_by_our_tag(
                         entry, ledger.files_spam, in_shadow
                     )

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from nbfilter import log
 from nbfilter.classifier.features import Features
-from nbfilter.classifier.lessons.lesson import Label, Result, by
+from nbfilter.classifier.lessons.lesson import NO_TERMS, Label, Result, by
 from nbfilter.classifier.scoring.verdict import Verdict
 from nbfilter.engine.gate.verdict import model_verdict
-from nbfilter.engine.learning import votes
+from nbfilter.engine.learning import reach, votes
 from nbfilter.engine.learning.mailboxes import forget_synced
 from nbfilter.engine.learning.receipts import as_first_seen, features_by_id
 from nbfilter.engine.learning.spellings import join_older_models, models_of_aliases
@@ -19,6 +19,7 @@ from nbfilter.engine.users import canonical, check_is_user
 from nbfilter.errors import NbfilterError, StoreUnavailable
 from nbfilter.mail.reading import Mail
 from nbfilter.store import SITE
+from nbfilter.store.users.domains import domain_of
 
 
 class UnknownId(NbfilterError):
@@ -35,6 +36,8 @@ class Outcome:
     """What became of a user's report in the site's model."""
     delivered: list[str]
     """The verdicts that the message went out with, which may have been long before."""
+    is_echo: bool = False
+    """It was only Sieve's word of a move that `retract` made, and taught nothing."""
 
 
 async def _take_back(services: Services, model: str, mail_id: str) -> bool:
@@ -47,7 +50,11 @@ async def _take_back(services: Services, model: str, mail_id: str) -> bool:
 
 
 async def _report(
-    services: Services, mail_or_id: Mail | str, label: Label | None, user: str | None
+    services: Services,
+    mail_or_id: Mail | str,
+    label: Label | None,
+    user: str | None,
+    sponsor: str | None,
 ) -> Outcome:
     store = services.store
     await store.open()  # after an import, receipts and users' models go by another key
@@ -55,7 +62,12 @@ async def _report(
         check_is_user(user, services.settings())
     if user:
         await join_older_models(services, user)
+    settings = services.settings()
     model = services.model_of(user) if user else None
+    terms = reach.terms_of(services, user, sponsor) if user else NO_TERMS
+    if user and label == "spam" and (settings.verify_senders or settings.authserv_ids):
+        # Another worker may just have verified the sender, or met a second domain.
+        await services.recent.flush_everywhere(settings)
     if isinstance(mail_or_id, str):
         features = await features_by_id(services, mail_or_id, model, is_fresh=True)
         if not features:
@@ -64,20 +76,24 @@ async def _report(
     else:
         features = Features.of(mail_or_id, store.hash_key)
         mail, features = await as_first_seen(services, mail_or_id, features, model, is_fresh=True)
-    before = await model_verdict(services, mail, features, model)
-    await services.recent.flush_if_possible(services.settings())
-    reporter = user and canonical(user, services.settings())
+    reporter = user and canonical(user, settings)
+    domain = domain_of(reporter or "")
+    before = await model_verdict(services, mail, features, model, domain)
+    is_move = not isinstance(mail_or_id, str)
+    if model and label and is_move and await store.moves.is_echo(model, mail.id, label):
+        return Outcome(mail.id, "unchanged", before, before, None, [], is_echo=True)
+    await services.recent.flush_if_possible(settings)
     delivered = await services.recent.delivered_verdicts(mail.id, reporter)
-    reported, share = Report(mail.id, label, features), None
+    reported, share = Report(mail.id, label, features, terms=terms), None
     if model:
-        effect, share = await teach_user(store, model, reported, services.settings())
+        effect, share = await teach_user(store, model, reported, settings)
     else:
         (effect,) = await teach_site(store, [reported])
     result = effect.result
     for older in await models_of_aliases(services, user) if user else ():
         if await _take_back(services, older, mail.id) and not label:
             result = "forgotten"
-    after = await model_verdict(services, mail, features, model)
+    after = await model_verdict(services, mail, features, model, domain)
     return Outcome(mail.id, result, before, after, share, delivered)
 
 
@@ -98,9 +114,11 @@ async def report(
     label: Label | None,
     user: str | None,
     client: str | None,
+    sponsor: str | None = None,
 ) -> Outcome:
     """Teach `label` (None: forget) about a message or an id, as `user` or else the operator.
 
+    A `sponsor` is the @domain whose admin reports in the user's name.
     Logs one line, if a `client` asked. Raises UnknownId or StoreUnavailable.
     """
     started = asyncio.get_running_loop().time()
@@ -112,20 +130,21 @@ async def report(
         "label": label or "forget",
     }
     try:
-        outcome = await _report(services, mail_or_id, label, user)
+        outcome = await _report(services, mail_or_id, label, user, sponsor)
     except (UnknownId, StoreUnavailable) as error:
         services.metrics.count("reports", "failed")
         if client:
             log.event("report", "warning", **log_fields, result="failed", cause=str(error))
         raise
-    _count(services, outcome, label, user)
+    if not outcome.is_echo:
+        _count(services, outcome, label, user)
     if not client:
         return outcome
     log_fields["id"] = outcome.id
     log.event(
         "report",
         **log_fields,
-        result=outcome.result,
+        result="own_move" if outcome.is_echo else outcome.result,
         site=outcome.site,
         before=round(outcome.before.score, 2),
         after=round(outcome.after.score, 2),

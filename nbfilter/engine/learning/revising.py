@@ -8,10 +8,11 @@ Raises StoreUnavailable.
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from nbfilter.classifier.features import FEATURE_BYTES, Features, Keys, distinct, pack, unpack
+from nbfilter.classifier.lessons.lesson import Lesson, Terms
 from nbfilter.classifier.lessons.table import PartialTable
 from nbfilter.classifier.scoring import personal
 from nbfilter.errors import StoreUnavailable
@@ -73,8 +74,22 @@ def in_bulk_steps(items: Iterable[T], features_of: Callable[[T], Features]) -> I
 def features_in(features: Iterable[Features], records: Iterable[Record] = ()) -> Keys:
     """Those of the messages and of the records' lessons, sorted and each once."""
     packed = [each.packed for each in features]
-    packed += [lesson.packed for record in records for lesson in record.lessons]
+    for lessons, _ in records:
+        packed += [lesson.packed for lesson in lessons]
+        packed += [each.packed for each in _of_domains(lessons)]
     return distinct(unpack(b"".join(packed)))
+
+
+def _of_domains(lessons: Sequence[Lesson]) -> list[Features]:
+    held = [lesson for lesson in lessons if lesson.reach == "domain"]
+    domains = {lesson.terms.domain for lesson in held} - {""}
+    return [lesson.features.of_domain(domain) for domain in domains for lesson in held]
+
+
+def counted_under(terms: Terms, features: Features) -> list[Features]:
+    """The features that a table needs, to work out a lesson on these terms."""
+    is_held = terms.reach == "domain" and terms.domain
+    return [features, features.of_domain(terms.domain)] if is_held else [features]
 
 
 async def partial_table(

@@ -9,15 +9,27 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from nbfilter.classifier.features import Features
 from nbfilter.classifier.lessons.doubts import likeness_bands
-from nbfilter.classifier.lessons.lesson import OPERATOR, Label, Lesson, Result, by, result_of
+from nbfilter.classifier.lessons.lesson import (
+    NO_TERMS,
+    OPERATOR,
+    Label,
+    Lesson,
+    Result,
+    Terms,
+    by,
+    result_of,
+)
 from nbfilter.classifier.lessons.table import Lessons, PartialTable
-from nbfilter.engine.learning import votes
+from nbfilter.engine.learning import reach, votes
 from nbfilter.engine.learning.revising import (
     FEATURES_A_STEP,
     PATIENCE_SECONDS,
     attempts,
+    counted_under,
     features_in,
     in_bulk_steps,
     in_steps,
@@ -44,6 +56,8 @@ class Report(NamedTuple):
     features: Features
     mailbox: str | None = None
     """The reporter, if this is what `sync` found in a mailbox."""
+    terms: Terms = NO_TERMS
+    """Those that do not follow from the message."""
 
 
 class Effect(NamedTuple):
@@ -51,7 +65,7 @@ class Effect(NamedTuple):
 
     result: Result
     updated: bool = False
-    """The label is unchanged, but the lesson gets newer features."""
+    """The label is unchanged, but the lesson gets newer features, or is now vouched for."""
     restored: bool = False
     """The label is unchanged, but the lesson gets back features that were pruned."""
 
@@ -64,6 +78,8 @@ async def _effect(
     store: Store, model: str, old: Lesson | None, report: Report, restore: bool
 ) -> Effect:
     result = result_of(old, report.label)
+    if old and result == "unchanged" and report.terms.is_vouched_for > old.terms.is_vouched_for:
+        return Effect(result, updated=True)
     if not old or old.is_bare or result != "unchanged":
         return Effect(result)
     if report.features.version > old.version:
@@ -74,6 +90,19 @@ async def _effect(
     return Effect(result, restored=old.has_faded_from(counts))
 
 
+async def _with_terms(store: Store, report: Report, lessons: Lessons) -> Report:
+    """A mailbox's lesson that is only brought up to date keeps its reach, and stays vouched for."""
+    terms, old = report.terms, report.mailbox and by(report.mailbox, lessons)
+    if report.label == "spam" and reach.is_verified(report.features, store):
+        terms = replace(terms, needs_agreement=True)
+    if old and old.label == report.label:
+        is_vouched_for = terms.is_vouched_for or old.terms.is_vouched_for
+        terms = replace(terms, reach=old.reach, is_vouched_for=is_vouched_for)
+    elif report.mailbox:
+        terms = await reach.placed(store, terms, report.label, lessons)
+    return report._replace(terms=terms)
+
+
 def _revised(
     table: PartialTable, lessons: Lessons, reporter: str, report: Report, effect: Effect
 ) -> Lessons:
@@ -82,19 +111,22 @@ def _revised(
     features = old.features if old and old.version > report.features.version else report.features
     when = old.time if old and effect.updated else int(time.time())
     if report.mailbox:
-        return table.revise_mailbox(lessons, reporter, report.label, features, when)
-    return table.revise(lessons, reporter, report.label, features, when)
+        return table.revise_mailbox(lessons, reporter, report.label, features, when, report.terms)
+    return table.revise(lessons, reporter, report.label, features, when, terms=report.terms)
 
 
-async def _has_vote(store: Store, model: str, mail_id: str) -> bool:
-    return by(model, (await store.record(SITE, mail_id)).lessons) is not None
+async def _vote(store: Store, model: str, mail_id: str) -> Lesson | None:
+    return by(model, (await store.record(SITE, mail_id)).lessons)
 
 
 async def _concerns_site(store: Store, model: str, report: Report, effect: Effect) -> bool:
     """A repeated report casts no vote. It can only update one that the site has already."""
     if model == SITE:
         return False
-    return effect.result != "unchanged" or await _has_vote(store, model, report.mail_id)
+    if effect.result != "unchanged":
+        return True
+    vote = await _vote(store, model, report.mail_id)
+    return bool(vote and vote.reach != "none")
 
 
 class _NotInBulk(Exception):
@@ -129,16 +161,19 @@ async def _learn(
         records = await store.records_by_id(model, [report.mail_id for report in reports])
         effects, due = [], []
         for report in reports:
-            old = by(report.mailbox or owner, records[report.mail_id].lessons)
+            known = records[report.mail_id].lessons
+            old = by(report.mailbox or owner, known)
             restore = not (training or report.mailbox)
             effects.append(effect := await _effect(store, model, old, report, restore))
             if effect.changes_lesson:
-                due.append((report, effect))
+                due.append((await _with_terms(store, report, known), effect))
         if not due:
             return effects, []
         pending = any([await _concerns_site(store, model, *each) for each in due])
         lessons = {report.mail_id: records[report.mail_id].lessons for report, _ in due}
-        features = [report.features for report, _ in due]
+        features = [
+            each for report, _ in due for each in counted_under(report.terms, report.features)
+        ]
         old_records = [records[mail_id] for mail_id in lessons]
         if in_bulk:
             table, snapshot = await _bulk_table(store, features, old_records)
@@ -186,6 +221,7 @@ async def teach_site(
     effects = []
     for many in in_bulk_steps(reports, lambda report: report.features):
         effects += await _teach_many(store, many, training)
+        await reach.review(store)
     return effects
 
 
@@ -202,7 +238,7 @@ async def teach_user(
     if old and old.label != report.label:
         await store.votes.withdraw(model, report.mail_id, old.label, likeness_bands(old.features))
     (effect,), pending = await _learn(store, model, [report])
-    if effect.result == "unknown" and await _has_vote(store, model, report.mail_id):
+    if effect.result == "unknown" and await _vote(store, model, report.mail_id):
         # Pruning took the user's own record, and left their vote.
         return Effect("forgotten"), await votes.align(store, model, report.mail_id, settings)
     if not pending:

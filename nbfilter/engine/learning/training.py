@@ -26,6 +26,7 @@ from nbfilter.classifier.lessons.lesson import (
 )
 from nbfilter.classifier.lessons.table import PartialTable
 from nbfilter.classifier.scoring.verdict import MIN_LESSONS
+from nbfilter.engine.learning.reach import terms_of
 from nbfilter.engine.learning.receipts import as_first_seen
 from nbfilter.engine.learning.revising import FEATURES_A_STEP, attempts, features_in, in_steps
 from nbfilter.engine.learning.spellings import join_older_models
@@ -134,7 +135,7 @@ async def weigh_again(store: Store, is_meant: Callable[[Lesson], bool]) -> None:
     table = await _site_without(store, list(lessons.values()))
     changed = []
     for mail_id, old in lessons.items():
-        (new,) = table.revise((), old.reporter, old.label, old.features, old.time)
+        (new,) = table.revise((), old.reporter, old.label, old.features, old.time, terms=old.terms)
         if new != old:
             changed.append(_Weighed(mail_id, old, new))
     for step in in_steps(changed, lambda weighed: weighed.new.features, FEATURES_A_STEP):
@@ -246,7 +247,8 @@ async def train(
         for batch in batches if user else _gathered(batches):
             model = services.model_of(user) if user else None
             reports = tally.new_reports(await with_first_ids(services, batch, model))
-            if model:
+            if user and model:
+                reports = [each._replace(terms=terms_of(services, user)) for each in reports]
                 tally.count([(await teach_user(store, model, r, settings))[0] for r in reports])
             else:
                 tally.count(await teach_site(store, reports, training=True))

@@ -1,12 +1,15 @@
 """Keep a user's vote in the site model in step with their own lesson. Raises StoreUnavailable.
 
 All the votes on a message stand in its one record. Only the earliest for each label can ever be
-counted, so the others are bare: they have no features.
+counted, so the others are bare: they have no features. A doubted report of spam stands there too,
+with no reach: it teaches nothing, but still outweighs kept mail.
 """
 
 import copy
 import time
 from typing import Literal, get_args
+
+from msgspec.structs import replace
 
 from nbfilter.classifier.features import Features
 from nbfilter.classifier.lessons.doubts import is_doubtful, likeness_bands
@@ -14,14 +17,17 @@ from nbfilter.classifier.lessons.lesson import (
     Label,
     Lesson,
     by,
+    from_mailboxes,
     in_force,
     is_from_mailbox,
     mailbox_of,
     votes_for,
     with_lesson,
+    without,
 )
 from nbfilter.classifier.lessons.table import Lessons, PartialTable
-from nbfilter.engine.learning.revising import attempts, partial_table
+from nbfilter.engine.learning import reach
+from nbfilter.engine.learning.revising import attempts, counted_under, partial_table
 from nbfilter.settings.schema import Settings
 from nbfilter.store import SITE
 from nbfilter.store.model.commits import Change
@@ -30,14 +36,14 @@ from nbfilter.store.store import Store
 from nbfilter.store.users.votes import Admission, Pending
 
 MAX_VOTES = 5000
-"""For one label of one message. A bare vote takes 37 bytes."""
+"""For one label of one message. A bare vote takes about 55 bytes."""
 
-Share = Admission | Literal["withdrawn", "pending"]
+Share = Admission | Literal["domain", "withdrawn", "pending"]
 
 
 async def _reweighed(store: Store, site: Record, vote: Lesson, features: Features) -> Lessons:
     """The record's lessons, with other features for one vote. It keeps its place and time."""
-    table = await partial_table(store, SITE, [features], [site])
+    table = await partial_table(store, SITE, counted_under(vote.terms, features), [site])
     return table.revise(site.lessons, vote.reporter, vote.label, features, vote.time)
 
 
@@ -52,12 +58,14 @@ async def _with_an_heir(store: Store, mail_id: str, site: Record, leaving: Lesso
 
 
 def _is_doubtful(table: PartialTable, lesson: Lesson, lessons: Lessons, settings: Settings) -> bool:
-    """What mailboxes have taught about this very message does not speak against a report of it."""
+    """What mailboxes have taught about this very message speaks against it only from a crowd."""
     counted = in_force(lessons)
-    if counted and is_from_mailbox(counted):
+    is_crowd = len(from_mailboxes("ham", "site", lessons)) >= reach.CROWD
+    if counted and is_from_mailbox(counted) and not (is_crowd and lesson.label == "spam"):
         table = copy.deepcopy(table)
         table.revise([counted], counted.reporter, None, counted.features)
-    return is_doubtful(lesson.label, lesson.features, table.counts(lesson.features), settings)
+    counts = table.counts_under(lesson.terms, lesson.features)
+    return is_doubtful(lesson.label, lesson.features, counts, settings)
 
 
 async def _recast(
@@ -67,7 +75,11 @@ async def _recast(
     vote, lessons = by(model, site.lessons), site.lessons
     if vote:
         lessons = await _with_an_heir(store, mail_id, site, vote)
-    table = await partial_table(store, SITE, [lesson.features] if lesson else [], [Record(lessons)])
+    wanted = []
+    if lesson:
+        terms = await reach.placed(store, lesson.terms, lesson.label, without(model, lessons))
+        lesson, wanted = replace(lesson, terms=terms), counted_under(terms, lesson.features)
+    table = await partial_table(store, SITE, wanted, [Record(lessons)])
     if vote:
         lessons = table.revise(lessons, model, None, vote.features)
     if not lesson:
@@ -80,19 +92,27 @@ async def _recast(
     if len(agreeing) >= MAX_VOTES:
         return "over_limit", lessons
     doubtful = _is_doubtful(table, lesson, lessons, settings)
+    if doubtful and terms.sponsor:  # an admin can second their own report, so it stays at home
+        if label == "ham":
+            return "doubted", lessons
+        terms = await reach.placed(store, replace(terms, needs_agreement=True), label, lessons)
+        table = await partial_table(store, SITE, counted_under(terms, features), [Record(lessons)])
     admission = await store.votes.admit(
         model,
+        lesson.voice,
         mail_id,
         label,
         daily_limit=settings.user_daily_lessons,
         doubtful_bands=likeness_bands(features) if doubtful else [],
         seconded=bool(agreeing),
     )
+    if admission == "doubted" and label == "spam":
+        return admission, with_lesson(lessons, replace(lesson, terms=replace(terms, reach="none")))
     if admission != "taught":
         return admission, lessons
     if agreeing:
-        return admission, with_lesson(lessons, Lesson.bare(model, label, lesson.time))
-    return admission, table.revise(lessons, model, label, features, lesson.time)
+        return admission, with_lesson(lessons, Lesson.bare(model, label, lesson.time, terms))
+    return admission, table.revise(lessons, model, label, features, lesson.time, terms=terms)
 
 
 async def _align_one(
@@ -103,7 +123,8 @@ async def _align_one(
     async for _ in attempts():
         own, site = await store.record(model, mail_id), await store.record(SITE, mail_id)
         lesson, vote = by(model, own.lessons), by(model, site.lessons)
-        if lesson and vote and lesson.label == vote.label and not admit_again:
+        is_cast = vote and vote.reach != "none" and not admit_again
+        if lesson and vote and lesson.label == vote.label and is_cast:
             share, lessons = "taught", site.lessons
             if lesson.version > vote.version and not vote.is_bare:
                 lessons = await _reweighed(store, site, vote, lesson.features)
@@ -121,6 +142,9 @@ async def align(store: Store, model: str, mail_id: str, settings: Settings) -> S
     A doubted report gets its vote once it is seconded, and loses it if it is left alone again.
     """
     share = await _align_one(store, model, mail_id, settings)
+    if share == "doubted":  # perhaps only because of kept copies, which it now outweighs
+        await reach.review(store)
+        share = await _align_one(store, model, mail_id, settings)
     for label in get_args(Label):
         doubted = await store.votes.doubted(mail_id, label) - {model}
         if not doubted:
@@ -132,7 +156,9 @@ async def align(store: Store, model: str, mail_id: str, settings: Settings) -> S
         elif voters:
             for other in sorted(doubted - voters):
                 await _align_one(store, other, mail_id, settings)
-    return share
+    await reach.review(store)
+    vote = by(model, (await store.record(SITE, mail_id)).lessons)
+    return "domain" if vote and vote.reach == "domain" else share
 
 
 async def settle(store: Store, model: str, pending: Pending, settings: Settings) -> Share:

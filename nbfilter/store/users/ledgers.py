@@ -38,6 +38,8 @@ class KnownMessage(msgspec.Struct, array_like=True):
     """Whether our verdict was given in shadow mode. Release 1.1 did not note it."""
     screened_with: int = 0
     """If it was in a sample that cleared its folder, the size of the model that scored."""
+    is_retracted: bool = False
+    """Whether `retract` put it here."""
 
 
 class TaughtLesson(msgspec.Struct, array_like=True):

@@ -64,6 +64,7 @@ class Votes:
     async def admit(
         self,
         model: str,
+        voice: str,
         mail_id: str,
         label: Label,
         *,
@@ -71,12 +72,12 @@ class Votes:
         doubtful_bands: Sequence[str],
         seconded: bool,
     ) -> Admission:
-        """Count a report against the user's limit.
+        """Count a report against the limit of its `voice`: the user, or their sponsor.
 
         A doubtful report comes with its likeness bands. It needs another user in one of these,
         unless it is `seconded`.
         """
-        names = [keys.daily_lessons(model, _today()), *_doubts(label, mail_id, doubtful_bands)]
+        names = [keys.daily_lessons(voice, _today()), *_doubts(label, mail_id, doubtful_bands)]
         arguments = mail_id, model, daily_limit, DOUBT_SECONDS, int(seconded)
         admission: Admission = (await self._client.run(scripts.ADMIT, names, *arguments)).decode()
         return admission

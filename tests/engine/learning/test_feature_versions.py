@@ -71,7 +71,7 @@ async def test_training_again_brings_lessons_up_to_date(store, services_with):
         assert (tally.results, tally.updated) == ({"unchanged": len(given)}, updated)
         assert (await stats(services_with()))["outdated"] == left
         await check_counts_equal_lessons(store)
-    for mail_id, _, features, _ in reports_of(store, SAMPLES):
+    for mail_id, _, features, *_ in reports_of(store, SAMPLES):
         (lesson,) = (await store.record(keys.SITE, mail_id)).lessons
         assert (lesson.features, lesson.time) == (features, times[mail_id])
 

@@ -74,7 +74,8 @@ async def test_votes_follow_any_sequence_of_reports(store, services_with, seed):
         lessons = (await store.record(keys.SITE, read(mail.NEW_HAM).id)).lessons
         for model, own in said.items():
             vote = by(model, lessons)
-            assert (vote and vote.label) == (None if own == "spam" and alone else own)
+            assert (vote and vote.label) == own
+            assert not vote or vote.reach == ("none" if own == "spam" and alone else "site")
     await check_counts_equal_lessons(store)
 
 

@@ -4,7 +4,7 @@ import asyncio
 import operator
 from collections import defaultdict
 
-from nbfilter.classifier.lessons.lesson import in_force
+from nbfilter.classifier.lessons.lesson import all_counted
 from nbfilter.store.model.cells import Page
 from nbfilter.store.model.records import Record
 from nbfilter.store.redis import keys
@@ -40,15 +40,20 @@ async def stored_records(store, model=keys.SITE):
 async def check_counts_equal_lessons(store, models=None):
     """In these models or in all, the counts are exactly the sum of the recorded lessons."""
     for model in models or [keys.SITE, *await store.users()]:
-        lessons = [in_force(r.lessons) for r in (await stored_records(store, model)).values()]
+        records = (await stored_records(store, model)).values()
+        lessons = [lesson for record in records for lesson in all_counted(record.lessons)]
         expected = defaultdict(lambda: [0, 0, 0, 0])
         for lesson in lessons:
             features, deltas = lesson.features.keys.tolist(), lesson.deltas().tolist()
             for key, delta in zip(features, deltas, strict=True):
                 expected[key] = list(map(operator.add, expected[key], delta))
-        spam = sum(lesson.label == "spam" for lesson in lessons)
+        labels = [lesson.label for lesson in lessons if lesson.reach == "site"]
         cells = {key: cell for key, cell in expected.items() if any(cell)}
-        assert await stored_counts(store, model) == (len(lessons) - spam, spam, cells)
+        assert await stored_counts(store, model) == (
+            labels.count("ham"),
+            labels.count("spam"),
+            cells,
+        )
 
 
 def inspect(url, look):

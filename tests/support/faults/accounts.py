@@ -11,7 +11,7 @@ every record, kept or pruned, and of each the lesson that counts. In every model
 
 import numpy as np
 
-from nbfilter.classifier.lessons.lesson import by, in_force
+from nbfilter.classifier.lessons.lesson import all_counted, by
 from nbfilter.store.model.records import Record
 from tests.support.engine.exports import CELL_FIELDS
 
@@ -22,9 +22,8 @@ def _check_model(name, model, records, has_faded):
     features = np.array(sorted(model.cells), np.uint64)
     cells = np.array([model.cells[key] for key in features.tolist()]).reshape(-1, CELL_FIELDS)
     sums, labels = np.zeros((len(features), 4), np.int64), []
-    for record in records:
-        lesson = in_force(record.lessons)
-        labels.append(lesson.label)
+    for record, lesson in [(r, each) for r in records for each in all_counted(r.lessons)]:
+        labels += [lesson.label] if lesson.reach == "site" else []
         keys, deltas = lesson.features.keys[lesson.taught()], lesson.deltas()[lesson.taught()]
         rows = features.searchsorted(keys)
         counted = rows < len(features)

@@ -20,7 +20,7 @@ DAY = 86400
 
 
 class Maildirs:
-    """All users are at example.org, and are named by their local part."""
+    """Users at example.org are named by their local part."""
 
     def __init__(self, root):
         self.root, self.pattern = root, f"{root}/%d/%n/Maildir"
@@ -28,7 +28,8 @@ class Maildirs:
         self._numbers = itertools.count()
 
     def of(self, user):
-        return self.root / "example.org" / user / "Maildir"
+        local, _, domain = user.partition("@")
+        return self.root / (domain or "example.org") / local / "Maildir"
 
     def place(self, user, folder, flags, base):
         """`flags` is None for a message that no client has listed yet."""
@@ -46,7 +47,8 @@ class Maildirs:
         return path
 
     def move(self, path, folder, flags="S", renamed=False):
-        user = path.relative_to(self.root).parts[1]
+        domain, local, *_ = path.relative_to(self.root).parts
+        user = f"{local}@{domain}"
         base = f"{self.now}.M{next(self._numbers)}.host" if renamed else path.name.partition(":")[0]
         return path.rename(self.place(user, folder, flags, base))
 

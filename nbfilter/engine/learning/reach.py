@@ -1,0 +1,270 @@
+"""How far the site's lessons reach, which depends on the lessons about other messages.
+
+On a site with several domains, a verified sender's spam is *held* for the domain that said so,
+until a second domain or the operator agrees. And mail that was merely kept is *outweighed* by a
+report of a near copy: its lesson stays in the record, and counts for nothing.
+
+Both follow from the records alone. So a review can be repeated, and whatever takes a report away
+also takes away what followed from it. Raises StoreUnavailable.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from nbfilter.classifier.features import Features
+from nbfilter.classifier.lessons.copies import is_alike, is_near_copy
+from nbfilter.classifier.lessons.lesson import (
+    OPERATOR,
+    Label,
+    Lesson,
+    Reach,
+    Terms,
+    by,
+    from_mailboxes,
+    is_from_mailbox,
+    with_lesson,
+    word_of,
+)
+from nbfilter.classifier.lessons.table import Lessons
+from nbfilter.engine.learning.revising import attempts
+from nbfilter.engine.services import Services
+from nbfilter.engine.users import canonical
+from nbfilter.store import SITE
+from nbfilter.store.model.commits import Change
+from nbfilter.store.model.traces import Kind, Trace
+from nbfilter.store.store import Store
+from nbfilter.store.users.domains import domain_of
+
+CROWD = 20
+"""So many kept copies from one sender stand up to one user's report."""
+_VERIFIED = b"auth:sender=verified"
+
+_Party = frozenset[str]
+"""The domains that speak in a lesson: the user's and a sponsor's. The operator's has none."""
+
+
+def is_verified(features: Features, store: Store) -> bool:
+    return features.has(_VERIFIED, store.hash_key)
+
+
+def terms_of(services: Services, user: str, sponsor: str | None = None) -> Terms:
+    """For a user's lessons. This also notes their domain, and those of the settings."""
+    store, settings = services.store, services.settings()
+    user = canonical(user, settings)
+    store.domains.meet([user])
+    store.domains.meet(
+        canonical(f"postmaster@{each.lstrip('.')}", settings) for each in settings.domains
+    )
+    return Terms(
+        store.hash_of_domain(domain_of(user)),
+        sponsor=store.hash_of_domain(domain_of(sponsor or "")),
+    )
+
+
+def _spam_that_reaches(lessons: Sequence[Lesson]) -> list[Lesson]:
+    """Of users and mailboxes. All of it has one reach."""
+    spam = [each for each in lessons if each.label == "spam" and each.reach != "none"]
+    return [each for each in spam if each.reporter != OPERATOR]
+
+
+async def placed(store: Store, terms: Terms, label: Label | None, lessons: Lessons) -> Terms:
+    """The terms on which a user's or a mailbox's lesson joins a record, until it is reviewed."""
+    if label != "spam":
+        return terms
+    for other in _spam_that_reaches(lessons):  # this copy may lack the proof that the first had
+        needs_agreement = terms.needs_agreement or other.terms.needs_agreement
+        return replace(terms, reach=other.reach, needs_agreement=needs_agreement)
+    is_held = terms.needs_agreement and terms.domain and await store.domains.are_several()
+    return replace(terms, reach="domain") if is_held else terms
+
+
+def _with_reach(lessons: Lessons, reach_of: Callable[[Lesson], Reach]) -> Lessons:
+    """The earliest kept ham of each reach must have features, since the others are bare."""
+    revised = tuple(
+        replace(each, terms=replace(each.terms, reach=reach_of(each))) for each in lessons
+    )
+    ham = [each for each in lessons if is_from_mailbox(each) and each.label == "ham"]
+    for first in (
+        *from_mailboxes("ham", "site", revised)[:1],
+        *from_mailboxes("ham", "none", revised)[:1],
+    ):
+        if first.is_bare:
+            full = next(each for each in ham if not each.is_bare)
+            heir = replace(full, reporter=first.reporter, time=first.time, terms=first.terms)
+            revised = with_lesson(revised, heir)
+    return revised
+
+
+def _parties(lessons: Lessons) -> set[_Party]:
+    """Those who call a message spam, unless the operator or their own domain says otherwise."""
+    spam = {each.terms for each in lessons if each.label == "spam"}
+    words = {domain: word_of(domain, lessons) for domain in {terms.domain for terms in spam}}
+    return {
+        frozenset({terms.domain, terms.sponsor} - {""})
+        for terms in spam
+        if (word := words[terms.domain]) and word.label == "spam"
+    }
+
+
+def _agree(ours: set[_Party], theirs: set[_Party]) -> bool:
+    return any(one.isdisjoint(other) for one in ours for other in theirs)
+
+
+def _held_or_not(lessons: Lessons, is_agreed: bool, are_several: bool) -> Lessons:
+    """What is held stays so if Redis has lost the domains, as after an import."""
+    spam = _spam_that_reaches(lessons)
+    may_be_held = all(each.terms.needs_agreement and each.terms.domain for each in spam)
+    is_held = may_be_held and (are_several or any(each.reach == "domain" for each in spam))
+    reach: Reach = "domain" if is_held and not is_agreed else "site"
+    reporters = {each.reporter for each in spam}
+    return _with_reach(lessons, lambda each: reach if each.reporter in reporters else each.reach)
+
+
+def _is_kept(lesson: Lesson) -> bool:
+    return is_from_mailbox(lesson) and lesson.label == "ham" and not lesson.terms.is_vouched_for
+
+
+def _reports(lessons: Lessons) -> list[Lesson]:
+    """Of spam, doubted or not, unless the operator or other users say otherwise."""
+    reports = [each for each in lessons if each.label == "spam" and not is_from_mailbox(each)]
+    words = {domain: word_of(domain, lessons) for domain in {each.terms.domain for each in reports}}
+    return [each for each in reports if (word := words[each.terms.domain]) and word.label == "spam"]
+
+
+def _outweighed_or_not(lessons: Lessons, reports: Sequence[Lesson], are_several: bool) -> Lessons:
+    """A report that cannot reach the site outweighs only its own domain's mailboxes."""
+    is_for_all = any(
+        each.reach == "site"
+        or (each.reach == "none" and not (are_several and each.terms.needs_agreement))
+        for each in reports
+    )
+    domains = {each.terms.domain for each in reports}
+
+    def reach_of(lesson: Lesson) -> Reach:
+        if not is_from_mailbox(lesson) or lesson.label == "spam":
+            return lesson.reach
+        is_reported = is_for_all or lesson.terms.domain in domains
+        return "none" if is_reported and _is_kept(lesson) else "site"
+
+    return _with_reach(lessons, reach_of)
+
+
+def _is_copy(reported: Trace, kept: Trace) -> bool:
+    return reported.mail_id == kept.mail_id or is_near_copy(reported.sketch, kept.sketch)
+
+
+def _is_about_the_same(one: Trace, other: Trace) -> bool:
+    return one.sketch.sender == other.sketch.sender or is_alike(one.sketch, other.sketch)
+
+
+class _Review:
+    """Of what some changed records bear on. Each look at the traces takes one round trip."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def _nearby(self, traces: Iterable[Trace], kind: Kind) -> dict[Trace, set[Trace]]:
+        """For each, those of this kind that share a topic with it."""
+        topics = {trace: tuple(trace.topics(kind)) for trace in traces}
+        found = await self._store.traces.under(each for some in topics.values() for each in some)
+        united = {some: {t for each in some for t in found[each]} for some in set(topics.values())}
+        return {trace: united[some] for trace, some in topics.items()}
+
+    async def _copies(self, reported: Iterable[Trace]) -> dict[Trace, list[Trace]]:
+        """The kept copies of each."""
+        copies = {}
+        for trace, nearby in (await self._nearby(reported, "kept")).items():
+            copies[trace] = [kept for kept in nearby if _is_copy(trace, kept)]
+            await asyncio.sleep(0)  # mail is served meanwhile
+        return copies
+
+    async def _reported_near(self, kept: Iterable[Trace]) -> set[Trace]:
+        found: set[Trace] = set()
+        for trace, nearby in (await self._nearby(kept, "reported")).items():
+            found.update([each for each in nearby - found if _is_copy(each, trace)])
+        return found
+
+    async def _lessons(self, traces: Iterable[Trace]) -> dict[str, Lessons]:
+        return await self._store.labels(SITE, list({trace.mail_id for trace in traces}))
+
+    async def _revise(self, revisions: Mapping[str, Callable[[Lessons], Lessons]]) -> None:
+        """A record that changes meanwhile is listed as unreviewed again."""
+        async for mail_id, record in self._store.records(SITE, list(revisions)):
+            async for _ in attempts():
+                new = revisions[mail_id](record.lessons)
+                change = Change(mail_id, record, new)
+                if new == record.lessons or await self._store.commit(SITE, [change]):
+                    break
+                record = await self._store.record(SITE, mail_id)
+
+    async def hold(self, changed: Sequence[Trace]) -> None:
+        """Hold what has no agreement, and give the site what has."""
+        seeds = [each for each in changed if each.kind == "needs_agreement"]
+        if not seeds:
+            return
+        are_several = await self._store.domains.are_several()
+        affected = set().union(*(await self._nearby(seeds, "needs_agreement")).values())
+        nearby = await self._nearby(affected, "needs_agreement")
+        lessons = await self._lessons(affected.union(*nearby.values()))
+        parties = {mail_id: _parties(some) for mail_id, some in lessons.items()}
+        revisions = {}
+        for trace, others in nearby.items():
+            own = parties[trace.mail_id]
+            is_agreed = any(
+                _agree(own, parties[other.mail_id]) and _is_about_the_same(trace, other)
+                for other in others
+            )
+            revisions[trace.mail_id] = partial(
+                _held_or_not, is_agreed=is_agreed, are_several=are_several
+            )
+            await asyncio.sleep(0)
+        await self._revise(revisions)
+
+    async def outweigh(self, changed: Sequence[Trace]) -> None:
+        """Take out the kept copies of what is reported, and bring back those of what is not."""
+        kept = [each for each in changed if each.kind == "kept"]
+        seeds = {each for each in changed if each.kind == "reported"}
+        seeds |= (near_kept := await self._reported_near(kept))
+        affected = set(kept if near_kept else ()).union(*(await self._copies(seeds)).values())
+        if not affected:
+            return
+        copies = await self._copies(await self._reported_near(affected))
+        lessons = await self._lessons(set(copies).union(*copies.values()))
+        reports: defaultdict[Trace, list[Lesson]] = defaultdict(list)
+        crowds: defaultdict[Trace, int] = defaultdict(int)
+        for reported, its_copies in copies.items():
+            its_reports = _reports(lessons[reported.mail_id])
+            of_sender = [
+                each for each in its_copies if each.sketch.sender == reported.sketch.sender
+            ]
+            crowd = sum(_is_kept(each) for one in of_sender for each in lessons[one.mail_id])
+            for copy in its_copies:
+                reports[copy] += its_reports
+                crowds[copy] = max(crowds[copy], crowd)
+        are_several = await self._store.domains.are_several()
+        revisions = {}
+        for trace in affected:
+            voices = {each.voice for each in reports[trace]}
+            prevail = by(OPERATOR, reports[trace]) or CROWD * len(voices) > crowds[trace]
+            revisions[trace.mail_id] = partial(
+                _outweighed_or_not,
+                reports=reports[trace] if prevail else [],
+                are_several=are_several,
+            )
+        await self._revise(revisions)
+
+
+async def review(store: Store, from_before_too: bool = False) -> None:
+    """Give every lesson its reach, after the commits that have not been reviewed yet.
+
+    What an import or a second domain has left may be much, and waits for `from_before_too`.
+    """
+    while unreviewed := await store.traces.unreviewed(from_before_too):
+        changed = list(set(unreviewed.values()))
+        await _Review(store).hold(changed)
+        await _Review(store).outweigh(changed)
+        await store.traces.clear(unreviewed)
