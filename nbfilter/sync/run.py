@@ -20,12 +20,11 @@ from nbfilter.engine.learning.mailboxes import Sample
 from nbfilter.engine.learning.spellings import join_older_models
 from nbfilter.engine.learning.teaching import Report, teach_site
 from nbfilter.engine.services import Services
-from nbfilter.engine.users import canonical
+from nbfilter.engine.users import canonical, domain_of
 from nbfilter.errors import BadInput
 from nbfilter.sources.batches import BATCH_SIZE, ReadMessage
 from nbfilter.sources.mailboxes.mailbox import Folder, Mailbox
 from nbfilter.store import SITE
-from nbfilter.store.users.domains import domain_of
 from nbfilter.store.users.ledgers import TaughtLesson
 from nbfilter.sync import choosing
 from nbfilter.sync.account import (

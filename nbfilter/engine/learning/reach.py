@@ -12,6 +12,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -32,12 +33,11 @@ from nbfilter.classifier.lessons.lesson import (
 from nbfilter.classifier.lessons.table import Lessons
 from nbfilter.engine.learning.revising import attempts
 from nbfilter.engine.services import Services
-from nbfilter.engine.users import canonical
+from nbfilter.engine.users import canonical, domain_of
 from nbfilter.store import SITE
 from nbfilter.store.model.commits import Change
 from nbfilter.store.model.traces import Kind, Trace
 from nbfilter.store.store import Store
-from nbfilter.store.users.domains import domain_of
 
 CROWD = 20
 """So many kept copies from one sender stand up to one user's report."""
@@ -54,14 +54,11 @@ def is_verified(features: Features, store: Store) -> bool:
 def terms_of(services: Services, user: str, sponsor: str | None = None) -> Terms:
     """For a user's lessons. This also notes their domain, and those of the settings."""
     store, settings = services.store, services.settings()
-    user = canonical(user, settings)
-    store.domains.meet([user])
-    store.domains.meet(
-        canonical(f"postmaster@{each.lstrip('.')}", settings) for each in settings.domains
-    )
+    domain = domain_of(canonical(user, settings))
+    listed = (canonical(f"postmaster@{each.lstrip('.')}", settings) for each in settings.domains)
+    store.domains.meet(chain([domain], map(domain_of, listed)))
     return Terms(
-        store.hash_of_domain(domain_of(user)),
-        sponsor=store.hash_of_domain(domain_of(sponsor or "")),
+        store.hash_of_domain(domain), sponsor=store.hash_of_domain(domain_of(sponsor or ""))
     )
 
 

@@ -15,11 +15,10 @@ from nbfilter.engine.learning.receipts import as_first_seen, features_by_id
 from nbfilter.engine.learning.spellings import join_older_models, models_of_aliases
 from nbfilter.engine.learning.teaching import Report, teach_site, teach_user
 from nbfilter.engine.services import Services
-from nbfilter.engine.users import canonical, check_is_user
+from nbfilter.engine.users import canonical, check_is_user, domain_of
 from nbfilter.errors import NbfilterError, StoreUnavailable
 from nbfilter.mail.reading import Mail
 from nbfilter.store import SITE
-from nbfilter.store.users.domains import domain_of
 
 
 class UnknownId(NbfilterError):

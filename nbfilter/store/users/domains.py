@@ -13,12 +13,6 @@ from nbfilter.store.redis.client import Client
 _SEVERAL = 2
 
 
-def domain_of(user: str) -> str:
-    """Empty for a bare login."""
-    _, at, domain = user.rpartition("@")
-    return domain if at else ""
-
-
 def hash_of_domain(domain: str, hash_key: bytes) -> str:
     name = domain.encode(errors="surrogateescape")
     return domain and hashlib.blake2b(name, key=hash_key, digest_size=FEATURE_BYTES).hexdigest()
@@ -30,10 +24,12 @@ class Domains:
         self._met: set[str] = set()
         self._written: set[str] = set()
 
-    def meet(self, users: Iterable[str]) -> None:
+    def meet(self, domains: Iterable[str]) -> None:
         """This does not wait: `flush` takes them to Redis."""
-        for user in users:
-            if len(self._met) < _SEVERAL and (domain := domain_of(user)):
+        for domain in domains:
+            if len(self._met) == _SEVERAL:
+                return
+            if domain:
                 self._met.add(hash_of_domain(domain, b""))  # an import changes the site's key
 
     async def flush(self, again: bool = False) -> None:
