@@ -60,7 +60,7 @@ def give_to_nobody(top):
 
 def test_copies_are_moved_from_wherever_they_are_filed_and_are_put_back(site, boxes, redis):
     places = {
-        "new": ("", None),
+        "fresh": ("", None),
         "reader": ("", "FS"),
         "filer": ("B&APw-ro.2026", ""),
         "writer": ("", "RS"),
@@ -83,14 +83,14 @@ def test_copies_are_moved_from_wherever_they_are_filed_and_are_put_back(site, bo
     assert "filer@example.org    would be moved to Junk (Büro/2026, unread)\n" in said
     assert "would move 3 of 8 copies to Junk. Nothing was changed." in said
     assert files(boxes.root) == before
-    assert not (boxes.of("new") / ".Junk").exists()
+    assert not (boxes.of("fresh") / ".Junk").exists()
 
     assert command().endswith(
         "Moved 3 of 8 copies to Junk.\n"
         "Already read by: reader@example.org, trasher@example.org, writer@example.org\n"
     )
     assert {user: folders(boxes, user) for user in places} == {
-        "new": [".Junk/new"],
+        "fresh": [".Junk/new"],
         "reader": [".Junk/cur"],
         "filer": [".Courrier ind&AOk-sirable/cur"] * 2,
         "writer": ["cur"],
