@@ -1,8 +1,6 @@
 """How long `retract` takes in a large mailbox, and in many mailboxes. Needs root and Dovecot.
 
-    python -m benchmarks.retracting [--messages 100000] [--users 200]
-
-All files are new, which is the worst case for a Maildir: each has to be opened.
+python -m benchmarks.retracting [--messages 100000] [--users 200]
 """
 
 import argparse

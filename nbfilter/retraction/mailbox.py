@@ -46,7 +46,7 @@ class Movable(Mailbox, Protocol):
     def recent(self, since: int, stamps: Collection[str], warn: Warn) -> list[MailboxEntry]:
         """At least what was stored from `since` on, outside Sent.
 
-        If there are `stamps`, it may leave out what has none of these ids in its header.
+        If there are `stamps`, it is a quick look for mail that has one of these ids in its header.
         """
 
     def junk(self) -> str:

@@ -190,16 +190,19 @@ class MovableMaildir(MaildirMailbox):
     def _way_to(self, path: str) -> tuple[str, ...]:
         return PurePath(path).relative_to(self._path).parts
 
-    def _may_be_wanted(self, messages: int, name: str) -> bool:
+    def _may_be_wanted(self, messages: int, file: os.DirEntry[str]) -> bool:
+        """A name's time is the quickest to read. But only the time of the last change is sure."""
         if not self._stamps:
-            return True
-        with suppress(NotMail, OSError), _file(messages, name) as file:
-            start = unpacked(Stream(chunks_of(file, HEADER_BYTES))).peek(HEADER_BYTES)
+            return file.stat(follow_symlinks=False).st_ctime >= self._since
+        named = file.name.partition(".")[0]
+        if named.isdecimal() and int(named) < self._since:
+            return False
+        with suppress(NotMail, OSError), _file(messages, file.name) as content:
+            start = unpacked(Stream(chunks_of(content, HEADER_BYTES))).peek(HEADER_BYTES)
             return any(stamp in start for stamp in self._stamps)
         return False
 
     def _messages(self, folder: Folder, path: str, junk_letters: str) -> Iterator[MailboxEntry]:
-        """Nobody can set back the time of a file's last change, and a move renews it."""
         way = self._way_to(path)
         self.folders[folder.name], self._paths[folder.name] = folder, way[:-1]
         with _top(self._path) as top, _opened(top, *way) as messages:
@@ -208,10 +211,8 @@ class MovableMaildir(MaildirMailbox):
             with os.scandir(messages) as files:
                 for file in files:
                     with suppress(FileNotFoundError):
-                        if (
-                            file.stat(follow_symlinks=False).st_ctime >= self._since
-                            and self._may_be_wanted(messages, file.name)
-                            and (entry := entry_of(folder, file, junk_letters))
+                        if self._may_be_wanted(messages, file) and (
+                            entry := entry_of(folder, file, junk_letters)
                         ):
                             yield entry._replace(place=os.path.join(path, file.name))
 
