@@ -123,13 +123,6 @@ class Store:
         )
         return site, own, Answer.decode(question, raw)
 
-    async def counts_and_answer(
-        self, features: Features, user: str | None, question: Question
-    ) -> tuple[Counts, Counts | None, Answer]:
-        """The same and the answer, in one round trip, which may be to a replica."""
-        site, own, raw = await self._reader.for_scoring(features, user, self._stored_key, question)
-        return site, own, Answer.decode(question, raw)
-
     async def records(
         self, model: str, mail_ids: Sequence[str]
     ) -> AsyncIterator[tuple[str, Record]]:

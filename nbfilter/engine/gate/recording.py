@@ -13,7 +13,7 @@ from nbfilter.classifier.lessons.copies import sketch_of
 from nbfilter.classifier.scoring.verdict import UNSCORED, has_effect
 from nbfilter.engine.gate.result import Envelope, Result
 from nbfilter.engine.services import Services
-from nbfilter.engine.users import users_behind, users_of_all
+from nbfilter.engine.users import domain_of, users_of_all, users_of_each
 from nbfilter.mail.other_filter import other_verdict
 from nbfilter.mail.sender.authentication import Ignored
 from nbfilter.mail.sender.author import Sender
@@ -40,10 +40,9 @@ def _listed(text: str | None) -> str:
     return (text or "")[:MAX_LISTED_CHARS].encode(errors="replace").decode()
 
 
-def _reached(recipients: Sequence[str], settings: Settings) -> dict[str, list[str]]:
-    behind = {
-        _listed(each): list(map(_listed, users_behind(each, settings))) for each in recipients
-    }
+def _reached(envelope: Envelope, settings: Settings) -> dict[str, list[str]]:
+    found = users_of_each(envelope.recipients, settings, at_delivery=envelope.at_delivery)
+    behind = {_listed(each): list(map(_listed, users)) for each, users in found.items()}
     return {each: users for each, users in behind.items() if users != [each]}
 
 
@@ -71,7 +70,7 @@ def entry_of(envelope: Envelope, result: Result, action: str, settings: Settings
         co_authors=tuple(map(_listed, mail.sender.co_authors)),
         rule=result.rule,
         unapplied_rule=result.unapplied_rule,
-        reached=_reached(envelope.recipients, settings),
+        reached=_reached(envelope, settings),
     )
 
 
@@ -128,12 +127,14 @@ def add_to_history(
         tallies.append(_results_tally(result.mail.sender))
     if has_effect(result.verdict) and not result.verdict.is_overruled:
         tallies.append(score_tally(entry.score))
+    users = _users(services, envelope.recipients, action)
+    services.store.domains.meet(map(domain_of, users))
     services.recent.add_arrival(
         entry,
         tallies,
         is_listed=settings.history_size > 0,
         will_return=action in _UNFINISHED_ACTIONS,
-        users=_users(services, envelope.recipients, action),
+        users=users,
         has_lasting_queue_id=not envelope.may_reject,
     )
 
@@ -171,7 +172,7 @@ def add_unread_to_history(
     made_up_id = secrets.token_hex(16)
     entry = Entry(made_up_id, int(time.time()), sender, recipients, "", "unscored", 0, action, ())
     entry.reason, entry.reply, entry.queue_id = reason, _listed(reply), _listed(envelope.queue_id)
-    entry.reached = _reached(envelope.recipients, services.settings())
+    entry.reached = _reached(envelope, services.settings())
     services.recent.add_arrival(
         entry,
         [] if action in UNDELIVERED_ACTIONS else verdict_tallies(entry),
