@@ -1,0 +1,1 @@
+"""Connecting this machine's Postfix and Dovecot to nbfilter, and undoing that."""
