@@ -5,7 +5,7 @@ A request names only a message. Which mailboxes there are is for the operator's 
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -154,15 +154,18 @@ class Run:
     async def undo(self) -> Summary:
         """The journal outlasts the history, which only adds what went under another copy's id."""
         services, wave = self._services, self._request.id
-        mail_ids = {wave}
-        with suppress(UnknownId):
+        mail_ids, unknown = {wave}, None
+        try:
             asked = Request(wave, who=self._request.who)
             mail_ids.update(each.entry.id for each in await deliveries_for(services, asked))
+        except UnknownId as error:
+            unknown = error
         for user in self._mailboxes:
             due = {}
             for move in set((await services.store.moves.of(services.model_of(user))).values()):
                 if move.wave != wave and move.id not in mail_ids:
                     continue
+                unknown = None
                 if move.label == "ham" and move.is_done:
                     self._done_before.append(
                         CopyResult(_storable(user), move.id, "", False, "restored")
@@ -171,6 +174,8 @@ class Run:
                     due[move.id] = move.arrived
             if due:
                 await self._visit(user, due, {})
+        if unknown:
+            raise unknown
         return await self._finished()
 
 

@@ -5,6 +5,7 @@ import itertools
 import os
 import socket
 from contextlib import closing
+from datetime import datetime
 from functools import partial
 
 import pytest
@@ -13,9 +14,11 @@ from nbfilter.retraction.imap import MovableImap
 from nbfilter.sources.folder_roles import FolderRoles
 from tests.support.basics import free_port, until
 from tests.support.clients.smtp import send
+from tests.support.daemon import run
 from tests.support.messages import mail
 from tests.support.retracting import Site, phish, stamped
 from tests.support.servers.dovecot import Dovecot
+from tests.support.servers.dovecot_store import DovecotStore
 from tests.support.servers.mail_servers import Hook, Postfix, needs
 
 ANN, BOB, CY, DI = USERS = [f"{name}@example.org" for name in ("ann", "bob", "cy", "di")]
@@ -155,6 +158,37 @@ def test_the_folder_that_the_server_marks_is_junk_and_else_one_is_made(redis, ke
             site.retract(site.passed(raw, user.partition("@")[0]))
             assert list(held(imap, "INBOX", f"INBOX.{junk}")) == [f"INBOX.{junk}"]
             assert own or [name for *_, name in imap.list_sub_folders()] == ["INBOX.Junk"]
+
+
+def test_every_store_is_reached_and_a_failing_mailbox_stops_no_other(redis, keep, authority):
+    kinds, raw = ["mdbox", "sdbox"], phish("all")
+    dovecot = keep(DovecotStore(authority, kinds))
+    clients = [dovecot.new_user(kind, kind) for kind in kinds]
+    for imap in clients:
+        imap.append("INBOX", stamped(raw), ["$Work"], datetime(2001, 1, 1))
+    mail_id = Site(redis, None).passed(raw, "absent", *kinds)
+    users = [f"--user={name}@example.org" for name in ("absent", *kinds)]
+    options = "--doveadm", "--dovecot-config", dovecot.folder / "dovecot.conf", "--redis", redis.url
+    said = run("retract", mail_id, *options, *users, status=1)
+    assert "warning: absent@example.org: " in said.stderr
+    assert "absent@example.org  FAILED\n" in said.stdout
+    assert list(map(held, clients)) == [{"Junk": [{b"$Work"}]}] * 2
+    run("retract", mail_id, *options, "--undo")
+    assert list(map(held, clients)) == [{"INBOX": [{b"$Work"}]}] * 2
+
+
+def test_a_copy_that_the_server_refuses_leaves_the_original_and_no_note(redis, keep):
+    dovecot, user = (
+        keep(Dovecot(settings="imap_capability = IMAP4rev1 UIDPLUS")),
+        "full@example.org",
+    )
+    site, raw, imap = site_on(dovecot, redis, user), phish("full"), dovecot.login(user)
+    assert held(imap) == {}
+    (dovecot.folder / "home/full/Maildir/new/1.host").write_bytes(stamped(raw))
+    (failure,) = site.summary(site.passed(raw, "full")).failures
+    assert "OVERQUOTA" in failure
+    assert held(imap) == {"INBOX": [set()]}
+    assert site.do(lambda services: services.store.moves.of(services.model_of(user))) == {}
 
 
 @pytest.mark.trial

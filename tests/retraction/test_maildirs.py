@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from nbfilter.engine.learning.reports import report
+from nbfilter.engine.learning.reports import UnknownId, report
 from nbfilter.retraction import maildir
 from nbfilter.retraction.maildir import MovableMaildir
 from nbfilter.sources.folder_roles import FolderRoles
@@ -105,6 +105,8 @@ def test_copies_are_moved_from_wherever_they_are_filed_and_are_put_back(site, bo
     assert "Moved 3 of 3 copies back." in command("--undo")
     assert files(boxes.root) == before
     assert site.retract(wave, undo=True) == {}
+    with pytest.raises(UnknownId):
+        site.retract("0" * 32, undo=True)
 
 
 def test_a_copy_is_recognised_after_what_delivery_does_to_it(site, boxes):
