@@ -103,9 +103,9 @@ class Groups(NamedTuple, Generic[T]):
     """READER_MARKERS, in every message. Each counts the lessons of its version or a later one."""
     authentication_tally: Annotated[T, Group(since=2)]
     """One marker, which counts the lessons in which our servers gave results."""
-    bait: Annotated[T, Group(since=3)] = ()  # type: ignore[assignment]
+    bait: Annotated[T, Group(since=3)]
     """One hash of its links' domains and its files, if it has any. Near copies share it."""
-    own_links: Annotated[T, Group(since=3)] = ()  # type: ignore[assignment]
+    own_links: Annotated[T, Group(since=3)]
     """One feature, if a link leads to the sender's domain."""
 
 

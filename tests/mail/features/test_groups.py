@@ -79,6 +79,8 @@ EXPECTED = Groups(
     forgery_source="",
     reader_tally="marker:reader-2",
     authentication_tally="marker:authentication",
+    bait="bait:8490af81bc70ddbf",
+    own_links="",
 )
 
 
@@ -112,6 +114,7 @@ STORED_ORDERS = {
         link_words link_texts markup styles structure measures document_hosts document_signs
         document_hashes document_wording likenesses domain_pieces domain_readings
         like_known_domain known_name_new_address forgery_source reader_tally authentication_tally
+        bait own_links
     """,
 }
 
