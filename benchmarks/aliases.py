@@ -7,6 +7,7 @@ import tempfile
 import time
 import tracemalloc
 from contextlib import closing
+from operator import truediv
 from pathlib import Path
 
 from nbfilter.engine.alias_file import AliasFile
@@ -74,8 +75,8 @@ class Site:
 
     async def seconds(self, messages, recipients):
         before = self._cpu_seconds()
-        for raw, recipient in zip(messages, recipients, strict=True):
-            envelope = Envelope("a@far.example", [recipient])
+        for raw, to in zip(messages, recipients, strict=True):
+            envelope = Envelope("a@far.example", to)
             result = await self._gate.check(raw, envelope)
             assert not result.failure
             add_to_history(self._engine, envelope, result, result.action)
@@ -89,25 +90,28 @@ async def verdicts(redis, path):
     await teach_all(store, corpus[-400:])
     await store.rules.put([Rule("block", "@pest.example", f"user0@{each}") for each in DOMAINS])
     without, with_file = Site(redis, store), Site(redis, store, aliases_file=path)
+    one, several = "to a mailbox, without the file", f"to {MEMBERS} mailboxes, without the file"
     cases = {
-        "without the file": (without, "user", USERS),
-        "to a mailbox": (with_file, "user", USERS),
-        "to an alias": (with_file, "alias", ALIASES),
-        f"to an alias of {MEMBERS} users": (with_file, "team", TEAMS),
+        one: (without, "user", USERS, 1),
+        several: (without, "user", USERS, MEMBERS),
+        "to a mailbox": (with_file, "user", USERS, 1),
+        "to an alias": (with_file, "alias", ALIASES, 1),
+        f"to an alias of {MEMBERS} users": (with_file, "team", TEAMS, 1),
     }
     costs = {name: [] for name in cases}
     for _ in range(ROUNDS):  # in turns, so that a slow spell falls on all alike
         messages = [raw for _, raw in dice.sample(corpus[:-400], MESSAGES_A_ROUND)]
-        await with_file.seconds(messages, ["warm@example.org"] * len(messages))
+        await with_file.seconds(messages, [["warm@example.org"]] * len(messages))
         for name in dice.sample(list(cases), len(cases)):
-            site, kind, count = cases[name]
-            to = [f"{kind}{dice.randrange(count)}@{dice.choice(DOMAINS)}" for _ in messages]
+            site, kind, of_that_kind, count = cases[name]
+            to = [
+                [f"{kind}{number}@{domain}" for number in dice.sample(range(of_that_kind), count)]
+                for domain in dice.sample(DOMAINS, len(messages))
+            ]
             costs[name].append(await site.seconds(messages, to))
     for name, each in costs.items():
-        ratios = [cost / base for cost, base in zip(each, costs["without the file"], strict=True)]
-        print(
-            f"{name}: {statistics.median(each) * 1000:.2f} ms, {statistics.median(ratios) - 1:+.1%}"
-        )
+        more = statistics.median(map(truediv, each, costs[one])) - 1
+        print(f"{name}: {statistics.median(each) * 1000:.2f} ms, {more:+.1%}")
     await store.close()
 
 

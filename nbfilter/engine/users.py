@@ -5,7 +5,7 @@ A login is one user: `canonical`. A recipient may be an alias of several: `addre
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from nbfilter.engine.alias_file import alias_file
@@ -28,8 +28,8 @@ class Addressee(NamedTuple):
 
     user: str | None
     """None for a forward to an address that is not ours."""
-    via: Sequence[str]
-    """The plain recipient, each alias that it leads to, and the user."""
+    recipient: str
+    """Plain. It is the user's name too, unless it is an alias."""
     names: Sequence[str]
     """Those whose rules and thresholds cover this mail, the most specific first, the site last."""
     older_names: Sequence[str]
@@ -154,7 +154,7 @@ class _Directory:
         older = dict.fromkeys([*passed, *_older_spellings(via, settings)])
         return Addressee(
             None if is_forward else user,
-            list(dict.fromkeys(via)),
+            via[0],
             _covering([tagged, *via], settings),
             [] if is_forward else [name for name in older if name != user],
         )
@@ -167,7 +167,7 @@ class _Directory:
         if not routes:
             older = [each for each in _older_spellings(chain, settings) if each != chain[-1]]
             covering = _covering([tagged, *chain], settings)
-            return [Addressee(chain[-1], chain, covering, list(dict.fromkeys(older)))]
+            return [Addressee(chain[-1], chain[0], covering, list(dict.fromkeys(older)))]
         ours = [route for route in routes if self.is_ours(route[-1])]
         found = [self._addressee(tagged, route, is_forward=False) for route in ours]
         if len(ours) < len(routes):
@@ -214,22 +214,35 @@ def addressees(recipient: str, settings: Settings) -> Sequence[Addressee]:
     return _directory(settings).addressees(recipient)
 
 
-def addressees_of_all(
-    recipients: Iterable[str], settings: Settings, *, at_delivery: bool = False
-) -> list[Addressee]:
+def _of_each(
+    recipients: Iterable[str], settings: Settings, at_delivery: bool
+) -> Iterator[Sequence[Addressee]]:
     """Past `max_recipients`, further aliases are not followed, so that the work has a bound.
 
     `at_delivery` the mail server has applied its aliases, so one that lists itself is a mailbox.
     """
-    found: list[Addressee] = []
+    count = 0
     for recipient in recipients:
-        if settings.aliases_file and len(found) > settings.max_recipients:
+        if settings.aliases_file and count > settings.max_recipients:
             own = plain(recipient, settings)
-            found.append(Addressee(own, [own], _covering([own], settings), []))
+            yield [Addressee(own, own, _covering([own], settings), [])]
             continue
         reached = addressees(recipient, settings)
-        found += (at_delivery and [each for each in reached if each.user == each.via[0]]) or reached
-    return found
+        count += len(reached)
+        yield (at_delivery and [each for each in reached if each.user == each.recipient]) or reached
+
+
+def addressees_of_all(
+    recipients: Iterable[str], settings: Settings, *, at_delivery: bool = False
+) -> list[Addressee]:
+    return [each for reached in _of_each(recipients, settings, at_delivery) for each in reached]
+
+
+def users_of_each(
+    recipients: Sequence[str], settings: Settings, *, at_delivery: bool = False
+) -> dict[str, list[str]]:
+    reached = map(_users, _of_each(recipients, settings, at_delivery))
+    return dict(zip(recipients, reached, strict=True))
 
 
 def _users(reached: Iterable[Addressee]) -> list[str]:
@@ -245,11 +258,6 @@ def users_of_all(recipients: Iterable[str], settings: Settings) -> list[str]:
     return _users(addressees_of_all(recipients, settings))
 
 
-def addresses_behind(address: str, settings: Settings) -> list[str]:
-    """The plain address, the aliases that its mail passes, and the users whom it reaches."""
-    return list(dict.fromkeys(name for each in addressees(address, settings) for name in each.via))
-
-
 def lone_user(recipients: Sequence[str], settings: Settings) -> str | None:
     """The user to whom all these addresses belong, if there is one."""
     users = users_of_all(recipients, settings)
@@ -263,7 +271,7 @@ def canonical(address: str, settings: Settings) -> str:
     """
     directory = _directory(settings)
     reached = directory.addressees(address)
-    own = reached[0].via[0]
+    own = reached[0].recipient
     user, *others = _users(reached)
     if user == own or others:
         return own

@@ -11,7 +11,7 @@ from nbfilter.engine.alias_file import alias_file
 from nbfilter.engine.gate import correspondents
 from nbfilter.engine.gate.verdict import Origin, result_for
 from nbfilter.engine.learning.reports import forget_user
-from nbfilter.engine.users import aliases_of, canonical, users_behind, users_of_all
+from nbfilter.engine.users import aliases_of, canonical, users_behind, users_of_all, users_of_each
 from nbfilter.errors import BadInput, SettingsError
 from nbfilter.mail.reading import read
 from nbfilter.rules.rule import Rule, Thresholds
@@ -117,6 +117,8 @@ async def test_at_delivery_a_mailbox_that_lists_itself_is_alone(engine):
     await set_thresholds(engine, Thresholds(BOB, mode="off"))
     assert await outcome(engine, letter(PEST), CY) == "unfiltered"
     assert await outcome(engine, letter(PEST), CY, at_delivery=True) == "rejected"
+    reached = users_of_each([CY, SALES], engine.settings(), at_delivery=True)
+    assert reached == {CY: [CY], SALES: [ANN, BOB]}
 
 
 async def test_members_reports_and_correspondents_apply_to_an_alias(engine):
