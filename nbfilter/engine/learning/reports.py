@@ -54,6 +54,7 @@ async def _report(
     label: Label | None,
     user: str | None,
     sponsor: str | None,
+    made_at: float | None,
 ) -> Outcome:
     store = services.store
     await store.open()  # after an import, receipts and users' models go by another key
@@ -79,7 +80,7 @@ async def _report(
     domain = domain_of(reporter or "")
     before = await model_verdict(services, mail, features, model, domain)
     is_move = not isinstance(mail_or_id, str)
-    if model and label and is_move and await store.moves.is_echo(model, mail.id, label):
+    if model and label and is_move and await store.moves.is_echo(model, mail.id, label, made_at):
         return Outcome(mail.id, "unchanged", before, before, None, [], is_echo=True)
     await services.recent.flush_if_possible(settings)
     delivered = await services.recent.delivered_verdicts(mail.id, reporter)
@@ -114,10 +115,13 @@ async def report(
     user: str | None,
     client: str | None,
     sponsor: str | None = None,
+    *,
+    made_at: float | None = None,
 ) -> Outcome:
     """Teach `label` (None: forget) about a message or an id, as `user` or else the operator.
 
-    A `sponsor` is the @domain whose admin reports in the user's name.
+    A `sponsor` is the @domain whose admin reports in the user's name. `made_at` is for a report
+    that may have waited in the hook's spool.
     Logs one line, if a `client` asked. Raises UnknownId or StoreUnavailable.
     """
     started = asyncio.get_running_loop().time()
@@ -129,7 +133,7 @@ async def report(
         "label": label or "forget",
     }
     try:
-        outcome = await _report(services, mail_or_id, label, user, sponsor)
+        outcome = await _report(services, mail_or_id, label, user, sponsor, made_at)
     except (UnknownId, StoreUnavailable) as error:
         services.metrics.count("reports", "failed")
         if client:
