@@ -20,7 +20,7 @@ from tests.support.engine.audit import inspect
 from tests.support.engine.gate import Engine
 from tests.support.servers.redis_server import RedisServer
 
-DOMAINS, USERS, SHARE_OF_THE_LARGE, ROUNDS = 1000, 20, 0.2, 5
+DOMAINS, USERS, SHARE_OF_THE_LARGE, ROUNDS = 1000, 20, 0.2, 15
 SCOPES = WHOLE_SITE, Scope("@customer7.example"), Scope("@large.example")
 QUERIES = {
     "everything": Query(),

@@ -393,7 +393,8 @@ async def _report_for(
     """Returns the first outcome that changed something, if one did."""
     if not users:
         raise Forbidden(f"this message was only passed on: it is in no mailbox of {scope.who}")
-    outcomes = [await report(services, subject, label, user, client) for user in users]
+    sponsor = scope.who if scope.kind == "domain" else None
+    outcomes = [await report(services, subject, label, user, client, sponsor) for user in users]
     return min(outcomes, key=lambda each: each.result in ("unchanged", "unknown"))
 
 

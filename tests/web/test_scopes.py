@@ -90,6 +90,7 @@ def furnish(daemon, sink):
     post("/v1/rules", action="block", sender="@noise.example", **{"for": "@zebra.example"})
     post("/v1/thresholds", spam_at=0.987654, mode="filter", **{"for": "@zebra.example"})
     daemon.report("ham", letter("zebra plans", body="Codename quagga."), user=ZED)
+    twice = letter("Twice")
     ids = SimpleNamespace(
         theirs=deliver(letter("zebra only"), ZED),
         own=deliver(mail.SPAMS[0], ANN),
@@ -99,12 +100,12 @@ def furnish(daemon, sink):
         by_our_alias=deliver(letter("To sales"), "sales@a.example"),
         by_their_alias=deliver(letter("To info", "ads@noise.example"), "info@zebra.example"),
         passed_on=deliver(letter("Passed on"), "gone@a.example"),
-        twice=deliver(letter("Twice"), ANN),
+        twice=deliver(twice, ANN),
     )
-    assert deliver(letter("Twice"), ZED) == ids.twice
+    assert deliver(twice, ZED) == ids.twice
     for mail_id in ids.theirs, ids.shared, ids.twice:
         daemon.report("spam", id=mail_id, user=ZED)
-    ids.after_report = deliver(letter("Twice") + b"Again.\r\n", ANN)
+    ids.after_report = deliver(twice + b"Again.\r\n", ANN)
     visitors = {who: visitor(who) for who in OPEN}
     return SimpleNamespace(
         daemon=daemon,
