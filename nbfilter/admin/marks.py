@@ -7,6 +7,7 @@ from typing import Literal
 
 from nbfilter import log
 from nbfilter.classifier.lessons.lesson import OPERATOR, Label, Result, by, with_lesson
+from nbfilter.engine.learning.reach import review
 from nbfilter.engine.learning.reports import report
 from nbfilter.engine.learning.revising import attempts
 from nbfilter.engine.services import Services
@@ -68,6 +69,7 @@ async def _undo(services: Services, mail_id: str, client: str | None) -> MarkRes
         lessons = with_lesson(record.lessons, standing.replaced)
         if await store.commit(SITE, [Change(mail_id, record, lessons)]):
             break
+    await review(store)
     if client:
         log.event("report", id=mail_id, client=client, label="undo", result="restored")
     return "restored"

@@ -16,6 +16,7 @@ from nbfilter.classifier.lessons.lesson import (
     by,
     in_force,
     is_from_mailbox,
+    word_of,
 )
 from nbfilter.engine.learning import reports as reporting
 from nbfilter.engine.learning.mailboxes import forget_synced
@@ -36,10 +37,11 @@ _FEWEST_CONTESTED, _SHARE_CONTESTED = 3, 0.5
 """A user often disagrees if this many of those reports, and this share, are contested."""
 _ENTRIES_FOR_ADDRESSES = 5000
 
-Standing = Literal["taught", "overruled", "outvoted", "doubted", "personal"]
+Standing = Literal["taught", "domain", "overruled", "outvoted", "doubted", "personal"]
 """What became of a user's report in the site's model."""
 STANDINGS: dict[Standing, str] = {
     "taught": "counts for the whole site",
+    "domain": "counts for this user's domain, until a second domain or the operator agrees",
     "overruled": "only for this user: the operator says otherwise",
     "outvoted": "only for this user: other users say otherwise",
     "doubted": "only for this user: the site's model is sure of the opposite",
@@ -94,12 +96,15 @@ class Reporters(NamedTuple):
 
 
 async def _standing(store: Store, mail_id: str, own: Lesson, site: Sequence[Lesson]) -> Standing:
-    counted = in_force(site)
+    vote = by(own.reporter, site)
+    is_held = vote and vote.reach == "domain"
+    reaching = [each for each in site if each.reach != "none"]
+    counted = word_of(own.terms.domain, reaching) if is_held else in_force(site)
     if counted and counted.label != own.label and not is_from_mailbox(counted):
         return "overruled" if counted.reporter == OPERATOR else "outvoted"
-    if by(own.reporter, site):
-        return "taught"
-    is_doubted = own.reporter in await store.votes.doubted(mail_id, own.label)
+    if vote and vote.reach != "none":
+        return "domain" if is_held else "taught"
+    is_doubted = vote or own.reporter in await store.votes.doubted(mail_id, own.label)
     return "doubted" if is_doubted else "personal"
 
 

@@ -18,6 +18,7 @@ from tests.support.servers.redis_server import RedisServer
 from tests.support.servers.sink import Sink
 
 ANN, AMY, ZED = "ann@a.example", "amy@a.example", "zed@zebra.example"
+DAILY_LIMIT = 5
 UNKNOWN = "0" * 32
 PUBLIC = {"GET /healthz", "GET /readyz", "GET /metrics", "GET /style.css"}
 PUBLIC |= {"GET /login", "POST /login", "POST /logout"}
@@ -67,6 +68,7 @@ def site(tmp_path_factory):
     with closing(RedisServer()) as redis, closing(Sink()) as sink:
         settings = {"aliases_file": folder / "virtual", "login_domain": "a.example"}
         settings["domains"] = ["a.example", "zebra.example"]
+        settings["user_daily_lessons"] = DAILY_LIMIT
         with closing(Daemon(folder, redis=redis.url, next_hop=sink.url, **settings)) as daemon:
             yield furnish(daemon.start().teach_samples(), sink)
             assert daemon.events("bug") + daemon.events("library") == []
@@ -272,3 +274,12 @@ def test_an_admins_reports_are_votes_of_one_voice(site):
     assert site.admin.json("POST", f"/v1/messages/{mail_id}/undo")["reports"] == []
     by_text = site.ann.json("POST", "/v1/feedback/ham", letter("Any", body="quagga"))
     assert by_text["result"] == "learned" and not {"before", "after"} & by_text.keys()
+
+
+def test_invented_users_share_one_daily_limit(site):
+    admin = site.visitor("@c.example")
+    shares = [
+        admin.json("POST", f"/v1/feedback/spam?user=u{n}@s{n}.c.example", spam + b"Now!\r\n")["site"]
+        for n, spam in enumerate(mail.SPAMS[: DAILY_LIMIT + 2])
+    ]
+    assert shares == ["taught"] * DAILY_LIMIT + ["over_limit"] * 2

@@ -19,11 +19,11 @@ from nbfilter.admin.rules import list_thresholds
 from nbfilter.admin.scope import WHOLE_SITE, Scope
 from nbfilter.admin.users import UserReport
 from nbfilter.classifier.features import Features, unpack
-from nbfilter.classifier.lessons.lesson import Label, Lesson, by, in_force, is_vote
+from nbfilter.classifier.lessons.lesson import NO_TERMS, Label, Lesson, Terms, by, in_force, is_vote
 from nbfilter.classifier.scoring.verdict import log_odds, probability, score_of
-from nbfilter.engine.learning.revising import partial_table
+from nbfilter.engine.learning.revising import counted_under, partial_table
 from nbfilter.engine.services import Services
-from nbfilter.engine.users import names_of
+from nbfilter.engine.users import domain_of, names_of, users_of_all
 from nbfilter.rules import names
 from nbfilter.rules.rule import Thresholds
 from nbfilter.rules.treatment import BY_CORRESPONDENTS
@@ -37,7 +37,13 @@ _MUCH_ALIKE = 0.4
 
 
 async def _alike(
-    store: Store, model: str, mail_id: str, features: Features | None, label: Label, until: float
+    store: Store,
+    model: str,
+    mail_id: str,
+    features: Features | None,
+    label: Label,
+    until: float,
+    view: Terms = NO_TERMS,
 ) -> list[tuple[float, str, Lesson]]:
     """The latest reports that count in a model, each after its likeness and its id.
 
@@ -47,6 +53,9 @@ async def _alike(
     keys, found = unpack(features.packed if features else b""), []
     for other_id, record in (await store.records_by_id(model, [mail_id, *latest])).items():
         lesson = in_force(record.lessons) if model == SITE else by(model, record.lessons)
+        held = [each for each in record.lessons if each.reach == "domain" and is_vote(each)]
+        if held and held[0].terms.domain == view.domain:
+            lesson = held[0]
         if lesson and is_vote(lesson) and lesson.label == label and lesson.time <= until:
             theirs = unpack(lesson.packed)
             shared = int(np.isin(theirs, keys).sum())
@@ -80,18 +89,21 @@ async def nearest_report(
 
 
 async def _site_score_without(
-    services: Services, entry: Entry, features: Features, mail_ids: Sequence[str]
+    services: Services, entry: Entry, features: Features, mail_ids: Sequence[str], view: Terms
 ) -> float:
     """Without the votes on these messages, and without the lessons since taught about this one."""
     records = await services.store.records_by_id(SITE, [entry.id, *mail_ids])
-    table = await partial_table(services.store, SITE, [features], records.values())
+    table = await partial_table(
+        services.store, SITE, counted_under(view, features), records.values()
+    )
     for mail_id, record in records.items():
         lessons = record.lessons
         for lesson in record.lessons:
             if lesson.time >= entry.time or (is_vote(lesson) and mail_id in mail_ids):
                 lessons = table.revise(lessons, lesson.reporter, None, features)
     by_correspondents = sum(part.weight for part in entry.parts if part.name in BY_CORRESPONDENTS)
-    return score_of(features, table.counts(features), services.settings()).total + by_correspondents
+    counts = table.counts_under(view, features)
+    return score_of(features, counts, services.settings()).total + by_correspondents
 
 
 async def _deciding_report(
@@ -108,17 +120,21 @@ async def _deciding_report(
         return None
     label = "spam" if entry.verdict == "spam" else "ham"
     own = [services.model_of(user)] if user else []
+    domains = set(map(domain_of, users_of_all(entry.recipients, settings)))
+    view = Terms(store.hash_of_domain(domains.pop()), "domain") if len(domains) == 1 else NO_TERMS
     reported = [
         (other_id, lesson.reporter)
         for model in (*own, SITE)
         for likeness, other_id, lesson in await _alike(
-            store, model, entry.id, features, label, entry.time
+            store, model, entry.id, features, label, entry.time, view
         )
         if likeness >= _MUCH_ALIKE
     ]
     if not reported:
         return None
-    score = await _site_score_without(services, entry, features, [each for each, _ in reported])
+    score = await _site_score_without(
+        services, entry, features, [each for each, _ in reported], view
+    )
     if (score >= threshold) == (label == "spam"):
         return None
     mail_id, model = reported[0]

@@ -152,6 +152,8 @@ def _by_a_report(entry: Entry, causes: Causes) -> str | None:
     elif causes.report:
         recipient = "its recipient" if len(entry.recipients) == 1 else "one of its recipients"
         who = recipient if causes.is_report_a_recipients else "another user"
+        if causes.report.site == "domain" and not causes.is_report_a_recipients:
+            who = "another user of the same domain"
         label = causes.report.label
     else:
         return None
