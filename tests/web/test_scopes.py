@@ -38,7 +38,11 @@ OPEN = {
         *[f"GET {top}/{each}" for top in ("", "/v1") for each in ("users", "waves/{id}")],
         *[f"GET /v1/{each}" for each in ("overview", "waves", "brakes")],
         *[f"{method} /v1/thresholds" for method in ("GET", "PUT", "PATCH", "DELETE")],
-        *[f"{method} {path}" for method in ("GET", "POST") for path in ("/rules", "/messages/{id}")],
+        *[
+            f"{method} {path}"
+            for method in ("GET", "POST")
+            for path in ("/rules", "/messages/{id}")
+        ],
         "GET /messages",
         "GET /users/{user}",
         "GET /users/{user}/{form}",
@@ -147,7 +151,9 @@ def test_no_page_or_answer_has_anything_of_the_other_customer(site, who):
         status, text = site.visitors[who].ask("GET", path)
         assert status < 500
         assert not re.search(f"zebra|zed@|quagga|0\\.987654|{site.ids.theirs}", text), path
-    seen_by_operator = json.dumps([site.daemon.request("GET", f"/v1/messages/{each}") for each in ids])
+    seen_by_operator = json.dumps(
+        [site.daemon.request("GET", f"/v1/messages/{each}") for each in ids]
+    )
     assert all(word in seen_by_operator for word in ("zebra", "quagga"))
 
 
@@ -208,7 +214,12 @@ def test_spellings_neither_open_nor_close_anything(site):
         "@Bücher.example": ["bo@xn--bcher-kva.example"],
     }
     near_misses = ["bo@notb.example", "bo@b.example.net", "b.example@c.example", "bo@b.examples"]
-    for recipient in ["Bo+x@B.EXAMPLE", "bo@shop.b.example", "bo@xn--bcher-kva.example", *near_misses]:
+    for recipient in [
+        "Bo+x@B.EXAMPLE",
+        "bo@shop.b.example",
+        "bo@xn--bcher-kva.example",
+        *near_misses,
+    ]:
         site.deliver(letter("Spelled"), recipient)
     for who, expected in holders.items():
         found = site.visitor(who).json("GET", "/v1/messages")
@@ -261,15 +272,15 @@ def test_own_rules_hold_and_the_log_says_who_made_them(site):
     assert site.admin.ask("POST", "/v1/rules/list", many)[0] == 400
 
 
-def test_an_admins_reports_are_votes_of_one_voice(site):
+def test_an_admin_cannot_second_their_own_report_against_the_site(site):
     mail_id = site.deliver(mail.HAMS[0] + b"Regards.\r\n", ANN, AMY, ZED)
+    before = site.daemon.classify(mail.HAMS[0], user=ZED)["score"]
     details = site.admin.json("POST", f"/v1/messages/{mail_id}/spam")
-    assert {(each["user"], each["site"]) for each in details["reports"]} == {
-        (ANN, "doubted"),
-        (AMY, "doubted"),
-    }
+    standings = {each["user"]: each["site"] for each in details["reports"]}
+    assert standings == {ANN: "domain", AMY: "domain"}
     invented = site.admin.json("POST", f"/v1/feedback/spam?id={mail_id}&user=new@sub.a.example")
-    assert invented["site"] == "doubted"
+    assert invented["site"] == "domain"
+    assert site.daemon.classify(mail.HAMS[0], user=ZED)["score"] == before
     assert site.daemon.request("GET", f"/v1/messages/{mail_id}")[1]["lesson"] is None
     assert site.admin.json("POST", f"/v1/messages/{mail_id}/undo")["reports"] == []
     by_text = site.ann.json("POST", "/v1/feedback/ham", letter("Any", body="quagga"))
@@ -279,7 +290,9 @@ def test_an_admins_reports_are_votes_of_one_voice(site):
 def test_invented_users_share_one_daily_limit(site):
     admin = site.visitor("@c.example")
     shares = [
-        admin.json("POST", f"/v1/feedback/spam?user=u{n}@s{n}.c.example", spam + b"Now!\r\n")["site"]
+        admin.json("POST", f"/v1/feedback/spam?user=u{n}@s{n}.c.example", spam + b"Now!\r\n")[
+            "site"
+        ]
         for n, spam in enumerate(mail.SPAMS[: DAILY_LIMIT + 2])
     ]
     assert shares == ["taught"] * DAILY_LIMIT + ["over_limit"] * 2

@@ -21,7 +21,9 @@ ANN = "ann@example.org"
 def test_a_token_from_its_making_to_its_end(start, tmp_path):
     daemon, other = start(), start()
     commands = (ROOT / "docs/hosting.md").read_text().split("```")[1].removeprefix("sh\n")
-    for_domain, for_user, listing, revoke = (shlex.split(each)[1:] for each in commands.splitlines())
+    for_domain, for_user, listing, revoke = (
+        shlex.split(each)[1:] for each in commands.splitlines()
+    )
     admin, ann = (
         Visitor(other.http_port, daemon.run(*each).stdout.split()[-1])
         for each in (for_domain, for_user)
