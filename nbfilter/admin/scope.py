@@ -4,6 +4,7 @@ Only this module decides what belongs to whom. An admin operation that a domain 
 takes a `scope`, and asks it about every user, rule and entry of the history. Raises Forbidden.
 """
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
@@ -26,6 +27,7 @@ WITHHELD = "withheld"
 _PERSONAL_REASONS = ("user_report", "correspondent", "notice", "unfiltered")
 _PERSONAL_PARTS = ("user_reports", *BY_CORRESPONDENTS)
 _REPLY_CODE_DIGITS = 3
+_ADDRESS_IN_REPLY = re.compile(r"[\w.+=-]*+@[\w.-]*\w")
 
 
 class Forbidden(NbfilterError):
@@ -107,9 +109,12 @@ class Scope:
             rule=self.rule_shown(entry.rule),
             unapplied_rule=self.rule_shown(entry.unapplied_rule),
         )
-        if has_other_address or has_other_user:
+        is_shared = has_other_address or has_other_user
+        # The next hop may know aliases that we do not.
+        if is_shared or not all(map(self.has, _ADDRESS_IN_REPLY.findall(entry.reply))):
             seen.reply = entry.reply[:_REPLY_CODE_DIGITS]
-            seen.threshold = entry.threshold if entry.threshold in thresholds else None
+        if is_shared and entry.threshold not in thresholds:
+            seen.threshold = None
         if seen.rule != entry.rule or (has_other_user and entry.reason in _PERSONAL_REASONS):
             seen.reason, seen.parts = WITHHELD, ()
         elif has_other_user and any(part.name in _PERSONAL_PARTS for part in entry.parts):

@@ -15,6 +15,7 @@ from nbfilter import log
 from nbfilter.admin.doctor.settings import MIN_TOKEN_CHARS
 from nbfilter.admin.scope import Forbidden, Kind, Scope
 from nbfilter.doors.http import Refusal, admit, client_of, is_from_here
+from nbfilter.settings.endpoints import ip_address
 
 H = TypeVar("H", bound=Handler)
 SCOPE = web.RequestKey("scope", Scope)
@@ -22,7 +23,7 @@ SCOPE = web.RequestKey("scope", Scope)
 MAX_WRONG_TOKENS = 10
 PAUSE_SECONDS = 300
 _CLIENTS_REMEMBERED = 10_000
-_IPV6_HOST_BITS = 64
+_IPV6_PREFIX_BITS = 64
 
 _OPENED: dict[Handler, tuple[Kind, ...]] = {}
 
@@ -66,8 +67,8 @@ class WrongTokens:
 
     def _of(self, request: web.Request) -> tuple[str, _Tries]:
         client, now = client_of(request), time.monotonic()
-        if ":" in client:
-            client = str(ip_network((client, _IPV6_HOST_BITS), strict=False))
+        if ":" in client and (address := ip_address(client)).version == 6:
+            client = str(ip_network((address, _IPV6_PREFIX_BITS), strict=False))
         tries = self._tries.get(client)
         return client, tries if tries and tries.end > now else _Tries(0, now + PAUSE_SECONDS)
 

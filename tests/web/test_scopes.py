@@ -135,7 +135,8 @@ def test_a_route_is_closed_unless_it_is_listed_here(site, who):
     for method, path in ROUTES:
         if f"{method} {path}" not in PUBLIC:
             status, text = visitor.ask(method, filled(path, site.ids.own))
-            assert status < 500 and "zebra" not in text, (method, path)
+            assert status < 500, (method, path)
+            assert "zebra" not in text, (method, path)
             if "does not allow this" in text:
                 assert status == 403
             else:
@@ -168,10 +169,11 @@ def test_anothers_id_is_answered_like_an_unknown_one(site, who):
             site.visitors[who].ask(method, filled(path, each), form)
             for each in (site.ids.theirs, UNKNOWN)
         )
-        assert theirs == unknown and theirs[0] == 404, path
+        assert (theirs, theirs[0]) == (unknown, 404), path
     _, newest = site.daemon.request("GET", f"/v1/messages/{site.ids.twice}")
     path = f"/v1/messages/{site.ids.twice}?copy={newest['copy']}"
-    assert newest["recipients"] == [ZED] and site.visitors[who].ask("GET", path)[0] == 404
+    assert newest["recipients"] == [ZED]
+    assert site.visitors[who].ask("GET", path)[0] == 404
 
 
 def test_a_search_neither_finds_nor_counts_by_what_is_anothers(site):
@@ -284,7 +286,8 @@ def test_an_admin_cannot_second_their_own_report_against_the_site(site):
     assert site.daemon.request("GET", f"/v1/messages/{mail_id}")[1]["lesson"] is None
     assert site.admin.json("POST", f"/v1/messages/{mail_id}/undo")["reports"] == []
     by_text = site.ann.json("POST", "/v1/feedback/ham", letter("Any", body="quagga"))
-    assert by_text["result"] == "learned" and not {"before", "after"} & by_text.keys()
+    assert by_text["result"] == "learned"
+    assert not {"before", "after"} & by_text.keys()
 
 
 def test_invented_users_share_one_daily_limit(site):

@@ -29,7 +29,8 @@ def test_a_token_from_its_making_to_its_end(start, tmp_path):
         for each in (for_domain, for_user)
     )
     assert daemon.run(*listing).stdout.split()[2::3] == ["@example.org", ANN]
-    assert admin.log_in() == ann.log_in() == 303 and "Secure" not in ann.cookie
+    assert admin.log_in() == ann.log_in() == 303
+    assert "Secure" not in ann.cookie
     daemon.run("export", tmp_path / "export")
 
     def statuses(visitor):
@@ -38,7 +39,8 @@ def test_a_token_from_its_making_to_its_end(start, tmp_path):
     daemon.run(*revoke)
     assert (statuses(ann), statuses(admin)) == ([303, 401], [200, 200])
     _, new = daemon.request("POST", "/v1/tokens", json.dumps({"for": "@EXAMPLE.org"}))
-    assert new["replaced"] and statuses(admin) == [303, 401]
+    assert new["replaced"]
+    assert statuses(admin) == [303, 401]
 
     daemon.run("import", tmp_path / "export")
     assert statuses(ann) == [200, 200]
@@ -59,7 +61,8 @@ async def test_only_a_hash_is_stored_and_only_for_a_domain_or_a_user(services_wi
             await make_token(services, who)
     secret = (await make_token(services, ANN)).token.rpartition("_")[2]
     (stored,) = redis.client.hvals(*redis.client.keys("*:tokens"))
-    assert secret.encode() not in stored and bytes.fromhex(secret) not in stored
+    assert secret.encode() not in stored
+    assert bytes.fromhex(secret) not in stored
 
 
 @pytest.fixture
@@ -92,7 +95,8 @@ def behind_nginx(start, tmp_path, authority):
 def test_tls_in_front_and_the_limit_on_wrong_tokens(behind_nginx):
     daemon, visit = behind_nginx
     operator, stranger = visit("short", "127.0.0.2"), visit("wrong", "127.0.0.3")
-    assert operator.log_in() == 303 and "Secure" in operator.cookie
+    assert operator.log_in() == 303
+    assert "Secure" in operator.cookie
     operator.ask("POST", "/tokens", {"change": "revoke", "for": ANN})
     assert "Secure" in operator.headers["Set-Cookie"]
     for path in "/metrics", "//metrics", "/%6detrics", "/x/../metrics", "/readyz":
@@ -103,7 +107,8 @@ def test_tls_in_front_and_the_limit_on_wrong_tokens(behind_nginx):
         return stranger.send("GET", "/v1/stats", headers=claims)[0]
 
     assert [guess(each) for each in range(MAX_WRONG_TOKENS + 1)] == [401] * MAX_WRONG_TOKENS + [429]
-    assert stranger.log_in() == 429 and stranger.headers["Retry-After"]
+    assert stranger.log_in() == 429
+    assert stranger.headers["Retry-After"]
     assert visit("short", "127.0.0.3").log_in() == 429  # a lucky guess is not told so
     assert operator.log_in() == 303
     hook = visit((daemon.data_dir / "report-token").read_text().strip(), "127.0.0.3")

@@ -8,7 +8,7 @@ from aiohttp import web
 from nbfilter.admin.marks import LABELS
 from nbfilter.admin.message import report_within
 from nbfilter.admin.model import stats
-from nbfilter.admin.scope import WHOLE_SITE
+from nbfilter.admin.scope import WHOLE_SITE, Scope
 from nbfilter.admin.search import MAX_PAGE_SIZE
 from nbfilter.admin.shadow import DISAGREEMENTS_LISTED, compare
 from nbfilter.admin.tokens import login_with
@@ -102,12 +102,13 @@ def _brief(verdict: Verdict) -> dict[str, object]:
     return {"verdict": verdict.verdict, "probability": verdict.probability, "score": verdict.score}
 
 
-def _outcome_json(outcome: Outcome, with_verdicts: bool) -> dict[str, object]:
+def _outcome_json(outcome: Outcome, scope: Scope) -> dict[str, object]:
+    """The scores of any text that a customer cares to send would tell what the model has seen."""
     verdicts = {"before": _brief(outcome.before), "after": _brief(outcome.after)}
     return {
         "id": outcome.id,
         "result": outcome.result,
-        **(verdicts if with_verdicts else {}),
+        **(verdicts if scope.is_site else {}),
         **({"site": outcome.site} if outcome.site else {}),
     }
 
@@ -119,12 +120,8 @@ async def feedback(request: web.Request) -> web.Response:
         raise Refusal(404, "feedback is one of spam, ham and forget")
     label, user = LABELS[request.match_info["label"]], _user(request, "id", "attached")
     services, client, scope = request.app[SERVICES], client_of(request), request[SCOPE]
-    # The score of any text that one cares to send would tell what the model has seen.
-    with_verdicts = scope.is_site or "id" in request.query
     outcomes = [
-        _outcome_json(
-            await report_within(services, subject, label, user, client, scope), with_verdicts
-        )
+        _outcome_json(await report_within(services, subject, label, user, client, scope), scope)
         for subject in await _subjects(request)
     ]
     each = {"messages": outcomes} if "attached" in request.query else {}
