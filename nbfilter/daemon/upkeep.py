@@ -12,6 +12,7 @@ from dataclasses import asdict
 from nbfilter import log
 from nbfilter.admin.retractions import WaveWatch
 from nbfilter.engine.alias_file import alias_file
+from nbfilter.engine.learning.reach import review
 from nbfilter.engine.learning.revising import PATIENCE_SECONDS
 from nbfilter.engine.learning.votes import settle_pending
 from nbfilter.engine.services import Services
@@ -76,6 +77,7 @@ class Upkeep:
         self._aliases_outage = log.Outage("aliases_file")
 
     async def flush(self) -> None:
+        await self._store.domains.flush()
         with suppress(Full):  # then only counts are left waiting, which nobody asks for
             await self._services.recent.flush(self._services.settings())
 
@@ -132,6 +134,7 @@ class Upkeep:
             # Younger ones belong to reports that are still running.
             await settle_pending(self._store, model, settings, older_than=PATIENCE_SECONDS)
         self._settled_until = started - _CLOCK_SKEW_SECONDS
+        await review(self._store, from_before_too=True)
 
     async def _prune(self) -> None:
         pruned = await prune_in_turn(self._store, self._services.settings().max_model_bytes)
