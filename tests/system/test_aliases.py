@@ -1,6 +1,8 @@
 """`aliases_file` in the daemon, and what each placement makes of mail to an alias."""
 
 import re
+import signal
+from functools import partial
 
 from tests.support.basics import free_port, until
 from tests.support.clients import smtp
@@ -16,7 +18,12 @@ PEST = "pest@far.example"
 def test_every_worker_follows_the_file_and_keeps_the_map_when_it_goes(start, tmp_path):
     virtual = tmp_path / "virtual"
     virtual.write_text(f"{INFO} {BOB}\n")
-    daemon = start(aliases_file=str(virtual), workers=2)
+    daemon = start(workers=2)
+    for name, event in (f"hash:{virtual}", "reload_failed"), (str(virtual), "reloaded"):
+        daemon.configure(aliases_file=name)
+        daemon.process.send_signal(signal.SIGHUP)
+        until(partial(daemon.events, event))
+    assert "without hash:" in daemon.events("reload_failed")[0]["cause"]
     daemon.run("block", PEST, "--for", ANN)
 
     def reasons():
