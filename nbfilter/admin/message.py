@@ -359,13 +359,14 @@ async def report_within(
     user: str | None,
     client: str | None,
     scope: Scope,
+    made_at: float | None = None,
 ) -> Outcome:
     """A report about a message or an id. Raises UnknownId, also for an id that is another's.
 
     A scoped token's is always a user's: by default that of each of its users who got the message.
     """
     if scope.is_site:
-        return await report(services, subject, label, user, client)
+        return await report(services, subject, label, user, client, made_at=made_at)
     settings = services.settings()
     if user or scope.kind == "user":
         users = [scope.user(user or scope.who, settings)]

@@ -37,6 +37,7 @@ from nbfilter.web.access import SCOPE, WRONG_TOKENS, let_in, open_to
 from nbfilter.web.parameters import number, only, user_name
 
 MAX_ATTACHED = 100
+_NANOSECOND_DIGITS = 19
 
 routes = web.RouteTableDef()
 
@@ -113,6 +114,12 @@ def _outcome_json(outcome: Outcome, scope: Scope) -> dict[str, object]:
     }
 
 
+def _made_at(request: web.Request) -> float | None:
+    """The hook's time, in nanoseconds. A bad one is no reason to lose the report."""
+    given = request.headers.get("X-NBFilter-Made-At", "")
+    return int(given) / 1e9 if given.isdecimal() and len(given) == _NANOSECOND_DIGITS else None
+
+
 @routes.post("/v1/feedback/{label}")
 @open_to("domain", "user")
 async def feedback(request: web.Request) -> web.Response:
@@ -120,8 +127,11 @@ async def feedback(request: web.Request) -> web.Response:
         raise Refusal(404, "feedback is one of spam, ham and forget")
     label, user = LABELS[request.match_info["label"]], _user(request, "id", "attached")
     services, client, scope = request.app[SERVICES], client_of(request), request[SCOPE]
+    made_at = _made_at(request)
     outcomes = [
-        _outcome_json(await report_within(services, subject, label, user, client, scope), scope)
+        _outcome_json(
+            await report_within(services, subject, label, user, client, scope, made_at), scope
+        )
         for subject in await _subjects(request)
     ]
     each = {"messages": outcomes} if "attached" in request.query else {}
