@@ -111,12 +111,15 @@ class _Request(NamedTuple):
     of_domain: Features | None = None
 
     def domain_arguments(self) -> list[bytes]:
-        """Two signs tell whether the domain holds any lessons: pruning may have taken one."""
+        """All the features are looked up only if the domain holds a lesson with one of the signs.
+
+        The next issue has the sender. A near copy has the bait, or without any, the subject.
+        """
         if not self.of_domain:
             return [b"", b""]
         found, spans = self.of_domain.keys, self.of_domain.spans
-        signs = np.concatenate([found[spans.reader_tally][:1], found[spans.sender]])
-        return [pack(signs), self.of_domain.packed]
+        signs = found[spans.bait] if self.of_domain.group_sizes.bait else found[spans.subject]
+        return [pack(found[spans.sender]) + pack(signs), self.of_domain.packed]
 
 
 class _Reply(NamedTuple):
@@ -180,18 +183,6 @@ class CountReader:
         replies = (await self._read(models, hash_key, _Request(packed))).models
         wanted = unpack(packed)
         return [reply.counts(wanted) for reply in replies]
-
-    async def for_scoring(
-        self,
-        features: Features,
-        user: str | None,
-        hash_key: bytes,
-        question: Question | None = None,
-    ) -> tuple[Counts, Counts | None, list[Any]]:
-        site, own, raw = await self.with_models(
-            features, [user] if user else [], hash_key, question
-        )
-        return site, own.get(user or ""), raw
 
     async def with_models(
         self,

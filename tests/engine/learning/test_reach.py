@@ -65,6 +65,17 @@ async def test_reports_of_a_verified_sender_stay_in_their_domain(engine):
     assert await stored_counts(engine.store) == start
 
 
+@pytest.mark.parametrize("link", [b"https://parcel-notice.example/slot", b"the desk"])
+async def test_a_domain_knows_a_near_copy_from_another_sender(engine, link):
+    def copy(user):
+        raw = phish(user, f"desk@{user[:3]}-parcels.example", "pass")
+        return raw.replace(b"https://parcel-notice.example/slot", link)
+
+    assert await tell(engine, copy(ANN), "spam", ANN) == "domain"
+    assert (await verdict(engine, copy(AMY), AMY)).verdict == "spam"
+    assert (await verdict(engine, copy(BEA), BEA)).verdict != "spam"
+
+
 async def test_a_domain_gets_the_score_that_the_sites_lesson_would_give(engine):
     await tell(engine, newsletter(ANN), "spam")
     by_the_site = await score(engine, AMY, issue=1)

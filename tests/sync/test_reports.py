@@ -1,0 +1,150 @@
+"""What reports do to the lessons from mailboxes, and what one domain's Junk does to another."""
+
+from contextlib import closing
+from datetime import datetime, timedelta
+
+import pytest
+
+from nbfilter.engine.learning.mailboxes import forget_synced
+from nbfilter.engine.learning.reach import CROWD
+from nbfilter.engine.learning.reports import report
+from nbfilter.mail.reading import read
+from nbfilter.store.users.moves import Move
+from tests.support.engine.audit import check_counts_equal_lessons, stored_counts
+from tests.support.engine.lessons import teach_samples, tell
+from tests.support.messages import mail
+from tests.support.messages.maildirs import labels_of, tagged
+from tests.support.messages.mailings import CHECKED, newsletter, phish
+from tests.support.servers.dovecot_store import DovecotStore
+
+RAY = "ray@example.org"
+KEPT = {user: phish(f"{user}@example.org") for user in ("kay", "kim", "ken")}
+
+
+@pytest.fixture(autouse=True)
+async def trained(store):
+    await teach_samples(store)
+
+
+async def verdict(engine, raw, user="zed@example.org"):
+    return await engine.classify(read(raw, engine.settings()), user)
+
+
+@pytest.mark.parametrize("reporter", [None, RAY])
+@pytest.mark.parametrize("is_report_first", [True, False])
+async def test_a_report_outweighs_kept_copies_until_it_is_undone(
+    site, engine, reporter, is_report_first
+):
+    for (user, raw), place in zip(
+        KEPT.items(), [("", "S"), ("", "FS"), ("Orders", "S")], strict=True
+    ):
+        site.put(user, raw, *place)
+    site.put("kay", mail.NEW_HAM)
+    if not is_report_first:
+        await site.sync(engine)
+        assert (await verdict(engine, phish("zed@example.org"))).score < -2
+    assert (await tell(engine, phish(RAY), "spam", reporter)).site == (reporter and "taught")
+    assert (await verdict(engine, phish("zed@example.org"))).verdict == "spam"
+    summary = await site.sync(engine)
+    assert (summary.outweighed, summary.learned["ham"]) == (3, is_report_first)
+    assert await labels_of(engine.store, [*KEPT.values(), mail.NEW_HAM]) == [None] * 3 + ["ham"]
+    await check_counts_equal_lessons(engine.store)
+    await tell(engine, phish(RAY), None, reporter)
+    assert await labels_of(engine.store, KEPT.values()) == ["ham"] * 3
+    await check_counts_equal_lessons(engine.store)
+
+
+async def test_an_answer_or_a_rescue_stands(site, engine):
+    await tell(engine, phish(RAY), "spam")
+    site.put("kit", KEPT["kay"])  # the first to teach it, whose lesson has the features
+    junked, kept = site.put("kim", KEPT["kim"], "Junk"), site.put("ken", KEPT["ken"])
+    await site.sync(engine)
+    site.put("kay", KEPT["kay"], flags="RS")
+    site.move(junked, "")
+    site.move(kept, "", "RS")
+    site.put("kit", tagged(filed := phish("kit@example.org")), "Orders")
+    for outweighed in 1, 1:
+        assert (await site.sync(engine)).outweighed == outweighed
+        assert await labels_of(engine.store, [*KEPT.values(), filed]) == ["ham"] * 4
+        await check_counts_equal_lessons(engine.store)
+
+
+async def test_a_doubted_report_keeps_its_copies_from_being_learned(site, engine):
+    await tell(engine, newsletter(RAY, 1), "ham")
+    await tell(engine, newsletter(RAY, 2), "ham")
+    start = await stored_counts(engine.store)
+    assert (await tell(engine, newsletter(RAY), "spam", RAY)).site == "doubted"
+    site.put("kay", newsletter("kay@example.org"))
+    await site.sync(engine)
+    assert await stored_counts(engine.store) == start
+
+
+@pytest.mark.parametrize("is_personalised", [True, False])
+async def test_one_user_does_not_outweigh_a_crowd(site, engine, is_personalised):
+    def copy(user):
+        return newsletter(f"{user}@example.org" if is_personalised else "all@example.org")
+
+    for number in range(CROWD):
+        site.put(f"u{number}", copy(f"u{number}"))
+    await site.sync(engine)
+    start = await stored_counts(engine.store)
+    assert (await tell(engine, copy("ray"), "spam", RAY)).site == "doubted"
+    assert await stored_counts(engine.store) == start
+    await tell(engine, copy("ray"), "spam")
+    assert (await verdict(engine, copy("zed"))).verdict == "spam"
+
+
+async def test_a_domains_junk_and_reports_leave_anothers_lessons_alone(site, services_with):
+    engine, start = services_with(**CHECKED), await stored_counts(services_with().store)
+    ann, amy, bea, bo = "ann@a.example", "amy@a.example", "bea@b.example", "bo@b.example"
+    before = await verdict(engine, newsletter(bo), bo)
+    site.put(ann, newsletter(ann), "Junk")
+    theirs = site.put(bea, newsletter(bea), flags="")
+    assert (await site.sync(engine)).held == 1
+    assert (await verdict(engine, newsletter(amy, 1), amy)).verdict == "spam"
+    assert await verdict(engine, newsletter(bo), bo) == before
+    theirs = site.move(theirs, "Junk")
+    assert (await site.sync(engine)).held == 0
+    assert (await verdict(engine, newsletter(bo), bo)).verdict == "spam"
+    site.move(site.put(bo, newsletter(bo)), "")
+    site.put(amy, newsletter(amy))
+    await report(engine, read(newsletter(bea), engine.settings()), "ham", bea, None)
+    await report(engine, read(newsletter(ann), engine.settings()), "spam", ann, None)
+    await site.sync(engine)
+    assert await labels_of(engine.store, map(newsletter, [ann, amy, bo])) == [None, None, "ham"]
+    await check_counts_equal_lessons(engine.store)
+    for user in ann, bea:
+        await report(engine, read(newsletter(user)).id, None, user, None)
+    await forget_synced(engine.store, None)
+    assert await stored_counts(engine.store) == start
+
+
+async def test_our_own_move_teaches_nothing_and_the_users_move_back_is_a_rescue(site, engine):
+    raw, model = KEPT["kay"], engine.model_of("kay@example.org")
+    mail_id = read(raw).id
+    await tell(engine, phish(RAY), "spam")
+    move = Move(mail_id, mail_id, mail_id, "spam", 0, (), (), 1, is_done=True)
+    await engine.store.moves.change(model, mail_id, lambda _: move)
+    path = site.put("kay", raw, "Junk")
+    await site.sync(engine)
+    assert await labels_of(engine.store, [raw]) == [None]
+    site.move(path, "")
+    for _ in range(2):
+        await site.sync(engine)
+        assert await labels_of(engine.store, [raw]) == ["ham"]
+        assert await engine.store.moves.of(model) == {}
+
+
+def test_the_nightly_sync_does_not_turn_a_marked_phish_into_ham(authority, start, redis):
+    daemon, last_week = start(), datetime.now() - timedelta(days=7)
+    with closing(DovecotStore(authority, kinds := ["maildir", "mdbox"])) as dovecot:
+        for kind in kinds:
+            client = dovecot.new_user(kind, kind)
+            client.append("INBOX", phish(f"{kind}@example.org"), [r"\Seen"], last_week)
+        daemon.report("spam", phish(RAY))
+        before = daemon.classify(phish("zed@example.org"))
+        daemon.run("sync", "--doveadm", "--dovecot-config", dovecot.folder / "dovecot.conf")
+        assert daemon.classify(phish("zed@example.org")) == before
+        assert before["verdict"] == "spam"
+        daemon.report("forget", phish(RAY))
+        assert daemon.classify(phish("zed@example.org"))["verdict"] == "ham"
