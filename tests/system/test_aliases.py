@@ -18,12 +18,7 @@ PEST = "pest@far.example"
 def test_every_worker_follows_the_file_and_keeps_the_map_when_it_goes(start, tmp_path):
     virtual = tmp_path / "virtual"
     virtual.write_text(f"{INFO} {BOB}\n")
-    daemon = start(workers=2)
-    for name, event in (f"hash:{virtual}", "reload_failed"), (str(virtual), "reloaded"):
-        daemon.configure(aliases_file=name)
-        daemon.process.send_signal(signal.SIGHUP)
-        until(partial(daemon.events, event))
-    assert "without hash:" in daemon.events("reload_failed")[0]["cause"]
+    daemon = start(aliases_file=str(virtual), workers=2)
     daemon.run("block", PEST, "--for", ANN)
 
     def reasons():
@@ -39,6 +34,14 @@ def test_every_worker_follows_the_file_and_keeps_the_map_when_it_goes(start, tmp
     assert reasons() == {True}
     assert daemon.metrics()['nbfilter_errors_total{source="aliases_file"}'] >= 2
     assert "No such file" in daemon.run("serve", status=2).stderr
+
+    (other := tmp_path / "other").write_text(f"{INFO} {BOB}\n")
+    for name, event in (f"hash:{other}", "reload_failed"), (str(other), "reloaded"):
+        daemon.configure(aliases_file=name)
+        daemon.process.send_signal(signal.SIGHUP)
+        until(partial(daemon.events, event))
+    assert "without hash:" in daemon.events("reload_failed")[0]["cause"]
+    until(lambda: reasons() == {False})
 
 
 def test_only_at_delivery_does_each_user_of_an_alias_get_their_own_verdict(start, keep, tmp_path):
