@@ -62,18 +62,14 @@ class MovableImap(ImapMailbox):
         return junk
 
     def _open_folder_of(self, entry: MailboxEntry) -> ImapSession:
+        """Raises Changed unless the message is there, and was not read or answered meanwhile."""
         session, (name, validity) = self._session(), self._listed[entry.folder.name]
+        criteria = ["UID", entry.place]
+        criteria += [] if entry.flags.seen else ["UNSEEN"]
+        criteria += [] if entry.flags.answered else ["UNANSWERED"]
         is_same_folder = session.select(name, to_change=True) == validity
-        flags = "" if entry.flags.seen else " UNSEEN"
         with session.errors():
-            if not (
-                is_same_folder
-                and session.client.search(
-                    f"UID {entry.place} UNANSWERED{flags}"
-                    if entry.folder.role != "junk"
-                    else f"UID {entry.place}"
-                )
-            ):
+            if not (is_same_folder and session.client.search(criteria)):
                 raise Changed(f"{self.name_of(entry)} keeps changing")
         return session
 

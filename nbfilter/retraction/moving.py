@@ -4,6 +4,7 @@ Each move is in the journal before it is made, and what is left to do is worked 
 copies lie. So it can be killed at any point and run again, in either direction.
 """
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -63,11 +64,16 @@ class Copies:
     async def _make(self, move: Move, steps: Sequence[tuple[MailboxEntry, str]]) -> None:
         if self.dry_run:
             return
-        moves, fires_sieve = self.store.moves, self.mailbox.fires_sieve
+        moves = self.store.moves
 
         def begun(now: Move | None) -> Move:
-            echoes = (now.echoes if now else ()) + ((move.label,) if fires_sieve else ())
-            return replace(move, is_done=False, may_echo=fires_sieve, echoes=echoes)
+            return replace(
+                move,
+                is_done=False,
+                may_echo=self.mailbox.fires_sieve,
+                earlier_may_echo=bool(now and (now.may_echo or now.earlier_may_echo)),
+                began=time.time(),
+            )
 
         for entry, folder in steps:
             before = await moves.change(self.model, self.id, begun)
@@ -92,7 +98,7 @@ class Copies:
                 return "reported_ham"
         if earlier and earlier.is_done:
             is_put_back = earlier.label == "ham"
-            if unread_only if is_put_back else not junked:
+            if unread_only if is_put_back else earlier.is_overruled or not junked:
                 return "rescued"
         return "read" if unread_only and self.is_read else None
 

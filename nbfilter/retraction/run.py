@@ -77,7 +77,8 @@ class Run:
             self._summary.failures.append(str(error))
             outcome = "failed"
         result = self._note(user, copies.id, outcome, folder, is_read)
-        if outcome == "in_junk" and copies.earlier and copies.earlier.label == "spam":
+        move = copies.earlier
+        if outcome == "in_junk" and move and move.label == "spam" and not move.is_overruled:
             self._done_before.append(replace(result, outcome="moved"))
 
     async def _search(
@@ -88,7 +89,8 @@ class Run:
         for tries_left in reversed(range(_TRIES)):
             try:
                 finder = Finder(self._services, mailbox, self._summary.failures.append)
-                found, moves = await finder.find(wanted, is_expected), await store.moves.of(model)
+                found = await finder.find(wanted, is_expected)
+                moves = await store.moves.of(model, overruled_too=not self._request.undo)
                 self._has_worked = True
                 for mail_id, some in found.items():
                     earlier = moves.get(mail_id)

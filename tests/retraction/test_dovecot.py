@@ -118,7 +118,7 @@ def test_a_wave_is_taken_back_and_only_users_own_moves_count(delivering, keep, t
     assert "Moved 2 of 3 copies to Junk." in command("retract", wave)
     command("retract", wave, "--undo")
     move(di, "INBOX", "Junk")
-    assert len(hook.kept()) == (1 if way == "maildirs" else 5)
+    assert len(hook.kept()) == (5 if way == "imap" else 1)  # doveadm loads no Sieve plugin
     os.close(spool)
     assert reports() == [(ANN, "spam"), (CY, "ham"), (DI, "spam")]
     assert "Error" not in dovecot.log()

@@ -295,3 +295,15 @@ def test_a_kill_at_any_step_loses_and_doubles_nothing(site, boxes, killed_undo, 
         site.retract(mail_id, undo=True)
         assert files(boxes.root) == before, step
     assert step > 5
+
+
+def test_a_rescue_that_only_sync_sees_counts_and_is_not_retracted_again(site, boxes):
+    mail_id = deliver(site, boxes, "ann")
+    site.retract(mail_id)
+    assert site.do(boxes.sync).learned.total() == 0
+    boxes.move(*boxes.of("ann").glob(".Junk/cur/*"), "Kept")
+    assert site.do(boxes.sync).learned == {"ham": 1}
+    assert site.retract(mail_id) == {"ann": "rescued"}
+    boxes.move(*boxes.of("ann").glob(".Kept/cur/*"), "Junk")
+    assert site.do(boxes.sync).relabelled == 1
+    assert site.retract(mail_id, undo=True) == {}

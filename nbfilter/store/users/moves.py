@@ -4,6 +4,7 @@ They say what can be undone, and keep our own moves from passing for the user's 
 noted before it is made, so a crash cannot hide one.
 """
 
+import time
 from collections.abc import Callable
 
 import msgspec
@@ -36,22 +37,21 @@ class Move(msgspec.Struct, array_like=True, frozen=True):
     is_done: bool = False
     may_echo: bool = False
     """Whether it went through IMAP, where Sieve reports it as the user's."""
-    echoes: tuple[Label, ...] = ()
-    """The reports that this move and earlier ones may yet cause, in order."""
+    earlier_may_echo: bool = False
+    """Whether an earlier move of the message did."""
+    began: float = 0
+    is_overruled: bool = False
+    """Whether its user has since moved the message the other way."""
 
     def explains(self, in_junk: bool) -> bool:
         """Whether it is our doing that a copy lies in Junk, or outside it."""
         return not self.is_done or in_junk == (self.label == "spam")
 
-    def is_echo(self, label: Label) -> bool:
-        """The hook sends a report again if it got no answer, so the last may come twice."""
-        return label in self.echoes or (self.may_echo and label == self.label)
-
-    def after_report(self, label: Label) -> "Move | None":
-        """The hook keeps the order, so earlier echoes will not come. None if the user undid it."""
-        if label in self.echoes:
-            return replace(self, echoes=self.echoes[self.echoes.index(label) + 1 :])
-        return self if label == self.label else None
+    def is_echo(self, label: Label, made_at: float) -> bool:
+        """A report can wait in the hook's spool until after our next move."""
+        if label == self.label and self.may_echo:
+            return True
+        return self.earlier_may_echo and made_at < self.began
 
 
 def _decoded(stored: bytes) -> Move:
@@ -62,10 +62,14 @@ class Moves:
     def __init__(self, client: Client) -> None:
         self._client = client
 
-    async def of(self, model: str) -> dict[str, Move]:
+    async def of(self, model: str, *, overruled_too: bool = False) -> dict[str, Move]:
         """A user's moves, each under both its ids."""
-        stored = await self._client.call("HVALS", keys.moves(model))
-        return {name: move for move in map(_decoded, stored) for name in (move.copy_id, move.id)}
+        return {
+            name: move
+            for move in map(_decoded, await self._client.call("HVALS", keys.moves(model)))
+            if overruled_too or not move.is_overruled
+            for name in (move.copy_id, move.id)
+        }
 
     async def change(
         self, model: str, mail_id: str, changed: Callable[[Move | None], Move | None]
@@ -83,15 +87,22 @@ class Moves:
                 return old
 
     async def drop(self, model: str, move: Move) -> None:
-        """Forget a move, unless we have moved its message again meanwhile."""
-        await self.change(model, move.id, lambda now: None if now == move else now)
+        """Leave a message to its user, unless we have moved it again meanwhile."""
+        overruled = replace(move, is_done=True, is_overruled=True)
+        await self.change(model, move.id, lambda now: overruled if now == move else now)
 
-    async def is_echo(self, model: str, mail_id: str, label: Label) -> bool:
+    async def is_echo(
+        self, model: str, mail_id: str, label: Label, made_at: float | None = None
+    ) -> bool:
         """Take note of a user's report, and say whether it is only Sieve's word of our move."""
-        if not (known := (await self.of(model)).get(mail_id)):
+        move, made_at = (await self.of(model)).get(mail_id), made_at or time.time()
+        if not move:
             return False
-        move = await self.change(model, known.id, lambda now: now and now.after_report(label))
-        return bool(move and move.is_echo(label))
+        if move.is_echo(label, made_at):
+            return True
+        if label != move.label and made_at >= move.began:
+            await self.drop(model, move)
+        return False
 
     async def erase(self, model: str) -> None:
         await self._client.call("UNLINK", keys.moves(model))
