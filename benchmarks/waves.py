@@ -107,8 +107,11 @@ async def accuracy(store, name):
         for key in keys_of(entry):
             by_key[key].append(entry)
 
+    arrival = {mail_id: number for number, mail_id in enumerate(by_id)}
+
     def near(message):
-        return {each.id: each for key in keys_of(message) for each in by_key[key]}.values()
+        ids = {each.id for key in keys_of(message) for each in by_key[key]}
+        return [by_id[each] for each in sorted(ids, key=arrival.get)]
 
     footers = {
         source: as_entry(
@@ -121,7 +124,7 @@ async def accuracy(store, name):
         harmful = sum(not moved.isdisjoint(hams) for moved in found.values())
         pairs = [(one, other) for one in spams for other in truth[one]]
         same_bait = [(a, b) for a, b in pairs if by_id[a].sketch.bait == by_id[b].sketch.bait]
-        hits = sum(other in found[one] for one, other in pairs)
+        hits, same_hits = (sum(b in found[a] for a, b in each) for each in (pairs, same_bait))
         forged = [
             await moved_by(services, each, near(each)) - {source}
             for source, each in footers.items()
@@ -129,8 +132,8 @@ async def accuracy(store, name):
         print(
             f"{name}, {model}: {harmful} of {len(spams):,} retractions move ham. Found "
             f"{hits / len(pairs):.1%} of {len(pairs):,} true copies, and "
-            f"{hits / len(same_bait):.1%} of those with the same bait. Of {len(footers)} hams' "
-            f"last {FOOTER_WORDS} words, sent as a message, {sum(map(bool, forged))} move another"
+            f"{same_hits / len(same_bait):.1%} of those with the same bait. Of {len(footers)} "
+            f"hams' last {FOOTER_WORDS} words, sent alone, {sum(map(bool, forged))} move another"
         )
         # Other ids, since the operator's lessons on the hams themselves would keep them out.
         taught = mail.shuffled(name)[:TAUGHT]

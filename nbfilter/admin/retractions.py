@@ -92,6 +92,10 @@ class WaveState:
         return len(untagged) - (self.wave.id in untagged)
 
     @property
+    def with_other_bait(self) -> int:
+        return sum(entry.id in self.wave.with_other_bait for _, entry in self.wave.deliveries)
+
+    @property
     def tagged(self) -> int:
         return sum(each.was_tagged for each in self.wave.deliveries)
 
@@ -123,6 +127,7 @@ class WaveState:
             "subject": self.wave.subject,
             "more": self.more,
             "waiting": self.waiting,
+            "with_other_bait": self.with_other_bait,
             "moved": len(self.moves),
             "copies": [copy.as_json() for copy in self.copies],
             "spared": [copy.as_json() for copy in self.spared],
@@ -137,8 +142,14 @@ async def _state(
     services: Services, wave: Wave, scope: Scope, answers: Mapping[tuple[str, str], Answer]
 ) -> WaveState:
     retractions = services.store.retractions
-    copies = [CopyState(each, answers.get((each.user, each.entry.id))) for each in wave.deliveries]
-    ids = {wave.id, *[entry.id for _, entry in wave.deliveries]}
+    entries = {entry.id: entry for _, entry in wave.deliveries}
+    ids = {wave.id, *entries}
+    states = {(user, entry.id): CopyState(Delivery(user, entry)) for user, entry in wave.deliveries}
+    for (user, mail_id), answer in answers.items():
+        if mail_id in entries and scope.has(user):  # it may have been found in any mailbox
+            states.pop(("", mail_id), None)
+            states[user, mail_id] = CopyState(Delivery(user, entries[mail_id]), answer)
+    copies = list(states.values())
     requests = [
         each for each in await retractions.waiting() if each.id in ids and scope.has(each.who)
     ]

@@ -6,14 +6,14 @@ alike is still spared if it may be the original, or only shares a template or a 
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from nbfilter.admin.scope import Scope
 from nbfilter.admin.search import entries_by_id, sole_match
 from nbfilter.classifier.features import HAM, SPAM
-from nbfilter.classifier.lessons.copies import is_alike, is_near_copy, likeness_keys
+from nbfilter.classifier.lessons.copies import has_same_words, is_alike, is_near_copy, word_keys
 from nbfilter.classifier.lessons.lesson import OPERATOR, Label, by, in_force
 from nbfilter.classifier.lessons.table import Lessons
 from nbfilter.engine.learning.reports import UnknownId
@@ -23,6 +23,7 @@ from nbfilter.mail.identity import CONTENT_DIGITS, ID_PATTERN
 from nbfilter.mail.parse.addresses import registered_domain
 from nbfilter.mail.providers import is_provider
 from nbfilter.rules import names
+from nbfilter.settings.schema import Settings
 from nbfilter.store import SITE
 from nbfilter.store.recent.entries import Entry
 from nbfilter.store.recent.waves import Request
@@ -30,6 +31,8 @@ from nbfilter.store.recent.waves import Request
 _DELIVERED_ACTIONS = ("relayed", "tagged", "classified")
 _ENTRIES_A_TURN = 100
 """Mail is served between turns."""
+_FEWEST_BAITS = 3
+"""With two, one is likely the original and the other its imitation."""
 _MAY_BE_ORIGINAL = "Its sender may have written the original."
 _MAY_BE_TEMPLATE = "It may only share a template or a footer with the message."
 
@@ -38,6 +41,7 @@ class Delivery(NamedTuple):
     """One message, as it went to one user."""
 
     user: str
+    """Empty if the door was not told."""
     entry: Entry
 
     @property
@@ -60,10 +64,20 @@ class Wave:
     """The users who have reported their copy as spam."""
     is_marked: bool
     """Whether the operator has reported a copy as spam."""
+    with_other_bait: Set[str] = frozenset()
+    """The ids of copies that only have the same words. Only a person can have them moved."""
 
 
 def _domain_of(address: str) -> str:
     return address.rpartition("@")[2]
+
+
+def _users_of(entry: Entry, settings: Settings) -> list[str]:
+    return [
+        user
+        for recipient in entry.recipients
+        for user in entry.reached.get(recipient) or users_behind(recipient, settings)
+    ]
 
 
 def _author(entry: Entry) -> str:
@@ -72,10 +86,10 @@ def _author(entry: Entry) -> str:
     return entry.from_address if is_provider(domain) else domain
 
 
-def _claims(entry: Entry) -> tuple[str, bool]:
-    """What could speak for its being an original."""
+def _claims(entry: Entry) -> tuple[str, bool, bytes]:
+    """Messages that are alike have the same wave only if this is the same."""
     verified = _author(entry) if entry.authentication == "verified" else ""
-    return verified, bool(entry.sketch and entry.sketch.has_own_links)
+    return verified, bool(entry.sketch and entry.sketch.has_own_links), _bait(entry)
 
 
 def _is_same_mail(one: Entry, other: Entry) -> bool:
@@ -85,14 +99,28 @@ def _is_same_mail(one: Entry, other: Entry) -> bool:
     return one.id == other.id or one.from_address == other.from_address != ""
 
 
-def is_like(one: Entry, other: Entry) -> bool:
+def _has_same_bait_and_words(one: Entry, other: Entry) -> bool:
     if one.sketch and other.sketch and is_alike(one.sketch, other.sketch):
         return True
     return _is_same_mail(one, other)
 
 
+def is_like(one: Entry, other: Entry) -> bool:
+    """Whether `other` may be in the wave of `one`, if only with other bait."""
+    if _has_same_bait_and_words(one, other):
+        return True
+    ours, theirs = one.sketch, other.sketch
+    return bool(ours and theirs and ours.bait and theirs.bait and has_same_words(ours, theirs))
+
+
+def _bait(entry: Entry) -> bytes:
+    return entry.sketch.bait if entry.sketch else b""
+
+
 def keys_of(entry: Entry) -> list[bytes]:
-    return [entry.id[:CONTENT_DIGITS].encode(), *likeness_keys(entry.sketch)]
+    """Entries that are like each other have one of these in common."""
+    words = word_keys(entry.sketch) if entry.sketch else []
+    return list(filter(None, [entry.id[:CONTENT_DIGITS].encode(), _bait(entry), *words]))
 
 
 async def alike_entries(
@@ -176,6 +204,18 @@ def _why_spared(message: Entry, other: Entry, first: Entry, known: set[bytes]) -
     return None
 
 
+def _may_be_original(message: Entry, other: Entry, first: Entry, known: set[bytes]) -> bool:
+    """For mail with other bait, any sign will do. A real sender's invoices all differ in bait."""
+    return bool(
+        not (sketch := other.sketch)
+        or sketch.has_own_links
+        or other.authentication == "verified"
+        or not known.isdisjoint((sketch.sender, sketch.bait))
+        or _author(other) in (_author(first), _author(message))
+        or sketch.bait == _bait(first)
+    )
+
+
 async def _own_labels(
     services: Services, deliveries: Sequence[Delivery]
 ) -> dict[tuple[str, str], Label]:
@@ -198,19 +238,32 @@ async def wave_among(
 ) -> Wave:
     """Leaves out what its user or the operator has reported as ham."""
     settings = services.settings()
+    others = {
+        entry.id
+        for entry in alike
+        if _bait(entry) != _bait(message) and not _is_same_mail(message, entry)
+    }
+    same = [entry for entry in alike if entry.id not in others]
+    if len(set(map(_bait, alike))) < _FEWEST_BAITS:
+        alike = same
     lessons = await services.store.labels(SITE, list({entry.id for entry in alike}))
     marks = {id: lesson.label for id in lessons if (lesson := by(OPERATOR, lessons[id]))}
     known = await _known_for_ham(services, alike, lessons)
+
+    def why_left(entry: Entry) -> str | None:
+        if entry.id not in others:
+            return _why_spared(message, entry, same[0], known)
+        return _MAY_BE_ORIGINAL if _may_be_original(message, entry, alike[0], known) else None
+
     latest, why_spared = {}, {}
+    has_recipients = any(entry.recipients for entry in alike)  # if so, the rest were mere questions
     for number, entry in enumerate(alike, 1):
         if number % _ENTRIES_A_TURN == 0:
             await asyncio.sleep(0)
-        for recipient in entry.recipients if marks.get(entry.id) != "ham" else ():
-            for user in filter(
-                scope.has, entry.reached.get(recipient) or users_behind(recipient, settings)
-            ):
-                latest[user, entry.id] = Delivery(user, entry)
-                why_spared[user, entry.id] = _why_spared(message, entry, alike[0], known)
+        users = _users_of(entry, settings) if has_recipients else [""]
+        for user in filter(scope.has, users) if marks.get(entry.id) != "ham" else ():
+            latest[user, entry.id] = Delivery(user, entry)
+            why_spared[user, entry.id] = why_left(entry)
     labels = await _own_labels(services, list(latest.values()))
     deliveries, spared = [], []
     for copy, delivery in latest.items():
@@ -224,11 +277,11 @@ async def wave_among(
         (user, entry)
         for user, entry in deliveries
         if entry.id in marks or (user, entry.id) in labels
-        if not _why_spared(entry, message, alike[0], known)
+        if entry.id not in others and not _why_spared(entry, message, same[0], known)
     ]
     reporters = {user for user, entry in reported if (user, entry.id) in labels}
     is_marked = any(entry.id in marks for _, entry in reported)
-    return Wave(message.id, message.subject, deliveries, spared, reporters, is_marked)
+    return Wave(message.id, message.subject, deliveries, spared, reporters, is_marked, others)
 
 
 async def find_wave(services: Services, name: str, scope: Scope) -> Wave:
@@ -258,12 +311,19 @@ async def due_by_reports(services: Services, wave: Wave) -> list[Delivery]:
     needed = services.settings().retract_after_reports
     if not (needed and (wave.is_marked or len(wave.reporters) >= needed)):
         return []
-    answered = await services.store.retractions.answers()
+    answered = {
+        copy
+        for copy, answer in (await services.store.retractions.answers()).items()
+        if answer.result.outcome not in ("not_found", "failed")
+    }
+    expected = {(user, entry.id) for user, entry in wave.deliveries}
+    found_elsewhere = {mail_id for _, mail_id in answered - expected}
     domains = set(map(_domain_of, wave.reporters))
     return [
         Delivery(user, entry)
         for user, entry in wave.deliveries
         if (user, entry.id) not in answered and user not in wave.reporters
+        if entry.id not in wave.with_other_bait and entry.id not in found_elsewhere
         if entry.reason != "unfiltered" and not (entry.rule and entry.rule.action == "allow")
         if wave.is_marked or entry.authentication != "verified" or _domain_of(user) in domains
     ]

@@ -165,6 +165,31 @@ async def test_a_stolen_accounts_wave_is_found_but_not_a_services_other_notices(
     assert await site.hit(await site.deliver(newsletter("dee", dmarc="pass"), "dee")) == "dee"
 
 
+async def test_a_wave_that_changes_its_bait_is_moved_only_when_a_person_asks(site):
+    def copy(name, **options):
+        return newsletter(name, f"news@{name}.example", link=f"{name}-offer.example", **options)
+
+    await site.deliver(newsletter("real", link="mailer.example"), "real")
+    reported = await site.deliver(copy("ann"), "ann")
+    assert (await find_wave(site.services, reported, WHOLE_SITE)).spared == []
+    for name in ("bob", "cy"):
+        await site.deliver(copy(name), name)
+    await site.deliver(copy("verified", dmarc="pass"), "verified")
+    await site.deliver(newsletter("own", "news@own.example", link="own.example"), "own")
+    await site.deliver(newsletter("later", link="other-mailer.example"), "later")
+    await site.report(reported)
+    assert await site.watch() == "ann"
+    await site.ask(reported)
+    assert await site.answer() == "ann bob cy"
+
+
+async def test_a_false_invoice_does_not_take_the_real_ones_that_each_have_their_own_file(site):
+    false = await site.deliver(invoice(900, "bill.zip"), "mallory")
+    for size, name in enumerate(("ann", "bob", "cy"), 1000):
+        await site.deliver(invoice(size, "bill.zip"), name)
+    assert await site.hit(false) == "mallory"
+
+
 async def test_kept_copies_do_not_make_their_own_sender_or_link_look_good(site):
     first, kept = await site.send_wave("ann", "bob")
     await site.report(kept, "somebody", "ham")
@@ -276,6 +301,27 @@ async def test_nothing_is_retracted_unasked_by_default_or_in_shadow_mode(service
     site = Site(services_with(**settings))
     first, _ = await site.send_wave("ann", "bob")
     await site.report(first)
+    assert await site.watch() is None
+
+
+async def test_a_copy_that_was_not_found_yet_is_due_again_at_the_next_report(site):
+    first, second = await site.send_wave("ann", "bob")
+    await site.report(first)
+    await site.ask(first)
+    await site.answer("not_found")
+    await site.report(second)
+    assert await site.watch() == "ann bob"
+
+
+async def test_mail_without_recipients_is_shown_with_the_user_who_turns_out_to_have_it(site):
+    mail_id = await site.deliver(phish("ann"), action="classified")
+    await site.report(mail_id)
+    (request,) = (await site.ask(mail_id)).requests
+    assert [user for user, _ in await deliveries_for(site.services, request)] == [""]
+    found = CopyResult("ann@a.example", mail_id, "INBOX", True, "restored")
+    await site.retractions.finish(request, [found], site.services.settings())
+    state = await state_of(site.services, mail_id, WHOLE_SITE)
+    assert (state.readers, len(state.copies)) == (["ann@a.example"], 1)
     assert await site.watch() is None
 
 

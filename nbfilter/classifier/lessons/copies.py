@@ -87,6 +87,10 @@ def _first_words(sketch: Sketch, count: int) -> memoryview:
     return memoryview(sketch.start).cast("H")[:count]
 
 
+def _is_short(sketch: Sketch) -> bool:
+    return len(_first_words(sketch, _FEWEST_WORDS)) < _FEWEST_WORDS
+
+
 def _start_alike(one: Sketch, other: Sketch, count: int) -> bool:
     ours, theirs = _first_words(one, count), _first_words(other, count)
     return len(set(ours).intersection(theirs)) >= _SHARE_OF_START * max(len(ours), len(theirs), 1)
@@ -94,6 +98,14 @@ def _start_alike(one: Sketch, other: Sketch, count: int) -> bool:
 
 def _shared_words(one: Sketch, other: Sketch) -> float:
     return sum(a == b for a, b in zip(one.words, other.words, strict=True)) / len(one.words)
+
+
+def has_same_words(one: Sketch, other: Sketch) -> bool:
+    """Whether they agree in the head, the start and all words, whatever their bait."""
+    if _is_short(one) and one.sender != other.sender and not one.bait == other.bait != b"":
+        return False
+    starts = (_start_alike(one, other, count) for count in (_HEAD_WORDS, _START_WORDS))
+    return all(starts) and _shared_words(one, other) >= _SHARE_OF_WORDS
 
 
 def is_alike(one: Sketch, other: Sketch) -> bool:
@@ -104,24 +116,22 @@ def is_alike(one: Sketch, other: Sketch) -> bool:
     """
     if one.bait != other.bait:
         return False
-    is_short = len(_first_words(one, _FEWEST_WORDS)) < _FEWEST_WORDS
-    if is_short and not one.bait and one.sender != other.sender:
-        return False
-    starts = (_start_alike(one, other, count) for count in (_HEAD_WORDS, _START_WORDS))
-    if is_short or not one.bait:
-        return all(starts) and _shared_words(one, other) >= _SHARE_OF_WORDS
-    head, start = starts
+    if _is_short(one) or not one.bait:
+        return has_same_words(one, other)
+    head, start = (_start_alike(one, other, count) for count in (_HEAD_WORDS, _START_WORDS))
     return (head and start) or ((head or start) and _shared_words(one, other) >= _SHARE_OF_WORDS)
 
 
-def likeness_keys(sketch: Sketch | None) -> list[bytes]:
-    """Messages that are alike have one of these in common, so others need not be compared."""
-    if not sketch or sketch.bait:
-        return [sketch.bait] if sketch else []
+def word_keys(sketch: Sketch) -> list[bytes]:
+    """Messages with the same words have one of these in common, so others need not be compared."""
     may_differ = int(_HEAD_WORDS * (1 - _SHARE_OF_START))
-    return [
-        word.to_bytes(2) for word in sorted(_first_words(sketch, _HEAD_WORDS))[: may_differ + 1]
-    ]
+    lowest = sorted(_first_words(sketch, _HEAD_WORDS))[: may_differ + 1]
+    return [word.to_bytes(2) for word in lowest]
+
+
+def likeness_keys(sketch: Sketch) -> list[bytes]:
+    """The same for messages that are alike."""
+    return [sketch.bait] if sketch.bait else word_keys(sketch)
 
 
 def is_near_copy(reported: Sketch, other: Sketch) -> bool:
