@@ -5,6 +5,8 @@ import pytest
 from tests.support.clients.console import OTHER, USER, from_
 from tests.support.messages import mail
 
+pytestmark = pytest.mark.trial
+
 
 @pytest.fixture
 def log_in_as(console):
