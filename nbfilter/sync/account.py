@@ -49,11 +49,11 @@ class Account:
     ledger: Ledger
     mailboxes: Sequence[Mailbox]
     """Several if the user has aliases, and empty if this run does not look at the user."""
+    sightings: list[Sighting] = field(default_factory=list)
+    """The newest mail of each label, and whatever may have a lesson already."""
     domain: str = ""
     terms: Terms = NO_TERMS
     """Of its lessons."""
-    sightings: list[Sighting] = field(default_factory=list)
-    """The newest mail of each label, and whatever may have a lesson already."""
     counted: dict[str, Label] = field(default_factory=dict)
     """By id, the labels of its lessons that counted on a mailbox's word when the run began."""
     earlier: frozenset[str] = frozenset()

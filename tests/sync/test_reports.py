@@ -119,6 +119,23 @@ async def test_a_domains_junk_and_reports_leave_anothers_lessons_alone(site, ser
     assert await stored_counts(engine.store) == start
 
 
+@pytest.mark.parametrize("is_personalised", [True, False])
+async def test_a_domain_can_junk_what_another_keeps(site, services_with, is_personalised):
+    def copy(user, issue=0):
+        return newsletter(user if is_personalised else "all@lists.example", issue)
+
+    engine, amy, bo = services_with(**CHECKED), "amy@a.example", "bo@b.example"
+    for user in [f"u{number}@b.example" for number in range(8)]:
+        site.put(user, copy(user))
+    await site.sync(engine)
+    before = await verdict(engine, copy(bo), bo)
+    for user in "ann@a.example", "al@a.example":
+        await report(engine, read(copy(user), engine.settings()), "spam", user, None)
+    await site.sync(engine)
+    assert await verdict(engine, copy(bo), bo) == before
+    assert [(await verdict(engine, copy(amy, n), amy)).verdict for n in (0, 1)] == ["spam"] * 2
+
+
 async def test_our_own_move_teaches_nothing_and_the_users_move_back_is_a_rescue(site, engine):
     raw, model = KEPT["kay"], engine.model_of("kay@example.org")
     mail_id = read(raw).id

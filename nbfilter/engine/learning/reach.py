@@ -158,8 +158,8 @@ def _is_about_the_same(one: Trace, other: Trace) -> bool:
     return one.sketch.sender == other.sketch.sender or is_alike(one.sketch, other.sketch)
 
 
-class _Review:
-    """Of what some changed records bear on. Each look at the traces takes one round trip."""
+class _Reviewer:
+    """Finds what changed records bear on. Each look at the traces takes one round trip."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -203,8 +203,9 @@ class _Review:
         seeds = [each for each in changed if each.kind == "needs_agreement"]
         if not seeds:
             return
-        are_several = await self._store.domains.are_several()
         affected = set().union(*(await self._nearby(seeds, "needs_agreement")).values())
+        domains = {domain for each in affected.union(seeds) for domain in each.domains}
+        are_several = len(domains) > 1 or await self._store.domains.are_several()
         nearby = await self._nearby(affected, "needs_agreement")
         lessons = await self._lessons(affected.union(*nearby.values()))
         parties = {mail_id: _parties(some) for mail_id, some in lessons.items()}
@@ -260,8 +261,9 @@ async def review(store: Store, from_before_too: bool = False) -> None:
 
     What an import or a second domain has left may be much, and waits for `from_before_too`.
     """
+    reviewer = _Reviewer(store)
     while unreviewed := await store.traces.unreviewed(from_before_too):
         changed = list(set(unreviewed.values()))
-        await _Review(store).hold(changed)
-        await _Review(store).outweigh(changed)
+        await reviewer.hold(changed)
+        await reviewer.outweigh(changed)
         await store.traces.clear(unreviewed)

@@ -80,7 +80,7 @@ async def _report(
     domain = domain_of(reporter or "")
     before = await model_verdict(services, mail, features, model, domain)
     is_move = not isinstance(mail_or_id, str)
-    if model and label and is_move and await store.moves.is_echo(model, mail.id, label):
+    if model and label and is_move and await store.moves.is_echo(model, mail.id, label, made_at):
         return Outcome(mail.id, "unchanged", before, before, None, [], is_echo=True)
     await services.recent.flush_if_possible(settings)
     delivered = await services.recent.delivered_verdicts(mail.id, reporter)

@@ -180,5 +180,6 @@ async def withdraw_all(store: Store, model: str, since: float, settings: Setting
     async for mail_id in store.votes.records_naming(model):
         vote = by(model, (await store.record(SITE, mail_id)).lessons)
         if vote and vote.time >= since:
-            withdrawn += await align(store, model, mail_id, settings) == "withdrawn"
+            share = await align(store, model, mail_id, settings)
+            withdrawn += share == "withdrawn" and vote.reach != "none"
     return withdrawn

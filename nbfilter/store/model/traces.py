@@ -30,6 +30,8 @@ class Trace(msgspec.Struct, frozen=True, array_like=True):
     mail_id: str
     kind: Kind
     sketch: Sketch
+    domains: tuple[str, ...]
+    """Up to two of those that need agreement. They outlast an import, unlike `store.domains`."""
 
     def topics(self, kind: Kind) -> list[bytes]:
         """Under one of these stands every trace of that kind that may bear on this one."""
@@ -60,7 +62,8 @@ def traces_of(mail_id: str, lessons: Sequence[Lesson]) -> list[Trace]:
     sketch = (
         next(filter(None, (sketch_of(each.features) for each in readable)), None) if kinds else None
     )
-    return [Trace(mail_id, kind, sketch) for kind in kinds] if sketch else []
+    domains = sorted({each.terms.domain for each in lessons if each.terms.needs_agreement} - {""})
+    return [Trace(mail_id, kind, sketch, tuple(domains[:2])) for kind in kinds] if sketch else []
 
 
 def entries(traces: Iterable[Trace]) -> list[bytes]:
@@ -79,7 +82,9 @@ class Traces:
 
     async def under(self, topics: Iterable[bytes]) -> dict[bytes, list[Trace]]:
         wanted = list(set(topics))
-        found = wanted and await self._client.run(scripts.TRACES_UNDER, [_SITE.traces], *wanted)
+        if not wanted:
+            return {}
+        found = await self._client.run(scripts.TRACES_UNDER, [_SITE.traces], *wanted)
         return {
             topic: [_decode(entry[_TOPIC_BYTES:]) for entry in its_entries]
             for topic, its_entries in zip(wanted, found, strict=True)

@@ -15,6 +15,7 @@ from nbfilter.store import SITE
 from nbfilter.store.backup.export import read_export, write_export
 from nbfilter.store.model.pruning import prune
 from nbfilter.store.redis import keys
+from nbfilter.store.users.domains import Domains
 from tests.support.engine.audit import check_counts_equal_lessons, stored_counts
 from tests.support.engine.lessons import Killed, teach_samples
 from tests.support.messages import mail
@@ -190,6 +191,7 @@ async def test_it_can_be_undone_after_an_import_by_erasing(engine, services_with
     await store.client.call("FLUSHALL")
     await read_export(store, io.BytesIO(file.getvalue()))
     await store.open()
+    store.domains, engine = Domains(store.client), services_with(**CHECKED)  # it knows none
     await reach.review(store, from_before_too=True)
     assert await stored_counts(store) == agreed
     await erase_from_redis(engine, BEA)
