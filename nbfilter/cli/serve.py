@@ -24,7 +24,7 @@ def serve(sources: SettingSources) -> None:
     supervisor.serve(sources)
 
 
-def _shipped() -> dict[str, Path]:
+def shipped_files() -> dict[str, Path]:
     """The files of config/ and systemd/: inside a wheel, or beside the package in a checkout."""
     package = Path(str(resources.files("nbfilter")))
     base = package / "shipped" if (package / "shipped").is_dir() else package.parent
@@ -44,11 +44,11 @@ def _shipped() -> dict[str, Path]:
 def config(sources: SettingSources, sample: str | None) -> None:
     """Check the settings and print those in force, without secrets."""
     if sample == "list":
-        click.echo("\n".join(_shipped()))
+        click.echo("\n".join(shipped_files()))
     elif sample:
-        if sample not in _shipped():
+        if sample not in shipped_files():
             raise click.UsageError(f"--sample: there is no {sample!r}; try --sample list")
-        click.echo(_shipped()[sample].read_bytes(), nl=False)
+        click.echo(shipped_files()[sample].read_bytes(), nl=False)
     else:
         settings = sources.load()
         check_exposure(settings, settings.listen)

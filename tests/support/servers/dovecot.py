@@ -113,7 +113,7 @@ class Dovecot:
         places = {
             "/etc/dovecot/nbfilter": scripts,
             "/usr/local/bin": hook.folder,
-            "= nbfilter-report": f"= {REPORTERS}",
+            " nbfilter-report": f" {REPORTERS}",
         }
         config.write_text(config.read_text() + shipped("dovecot/dovecot-2.3.conf", places))
         (commands,) = recipes("postfix.md", "5. Connect Dovecot")
