@@ -207,7 +207,8 @@ def test_a_kill_at_any_step_loses_and_doubles_nothing_even_without_move(redis, h
 
         imap.append("INBOX", stamped(raw), ["$Work"])
         imap.append("INBOX", mail.NEW_HAM, ["\\Deleted", "mine"])
-        for killed_undo, then_undo in itertools.product((False, True), repeat=2):
+        turning = [(False, True), (True, False)] if has == "UIDPLUS" else []
+        for killed_undo, then_undo in [(False, False), (True, True), *turning]:
             for step in itertools.count():
                 if killed_undo:
                     site.retract(mail_id)

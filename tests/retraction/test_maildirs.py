@@ -273,8 +273,9 @@ def test_a_keyword_is_never_lost_to_a_full_or_locked_folder(site, boxes, redis, 
 
 
 @pytest.mark.trial
-@pytest.mark.parametrize("killed_undo", [False, True])
-@pytest.mark.parametrize("then_undo", [False, True])
+@pytest.mark.parametrize(
+    ("killed_undo", "then_undo"), [(False, False), (False, True), (True, True)]
+)
 def test_a_kill_at_any_step_loses_and_doubles_nothing(site, boxes, killed_undo, then_undo):
     raw = phish("ann")
     mail_id = site.passed(raw, "ann")

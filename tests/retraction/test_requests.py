@@ -17,7 +17,7 @@ from nbfilter.retraction.requests import carry_out
 from nbfilter.sources.folder_roles import FolderRoles
 from nbfilter.store.recent.waves import Request
 from tests.support.basics import ROOT, until
-from tests.support.daemon import COMMAND, environment, run
+from tests.support.daemon import COMMAND, environment, run, spawn
 from tests.support.messages.maildirs import Maildirs
 from tests.support.retracting import Site, outcomes, phish, stamped
 from tests.support.servers.mail_servers import NOBODY, needs, open_folder
@@ -118,3 +118,23 @@ def test_the_unit_never_starts_the_private_redis(tmp_path):
     options = "--maildirs", f"{tmp_path}/%n", "--data-dir", tmp_path
     assert "Redis is unreachable" in run("retract", "--requests", *options, status=1).stderr
     assert list((tmp_path / "redis").iterdir()) == []
+
+
+def test_a_request_over_http_reaches_the_unit_through_the_private_redis(start, boxes):
+    daemon, names = start(redis=None), ("ann", "bob")
+    for name in names:
+        daemon.send(raw := phish(name), to=[f"{name}@example.org"])
+        boxes.put(name, stamped(raw))
+    wave = daemon.report("spam", raw)["id"]
+    command = "retract", "--requests", "--config", daemon.config, "--maildirs", boxes.pattern
+    with open(os.devnull, "r+b") as nothing:
+        unit = spawn(command, {}, nothing, nothing, nothing)
+    try:
+        for action, outcome in ("retract", "moved"), ("undo", "restored"):
+            assert daemon.request("POST", f"/v1/waves/{wave}/{action}")[0] == 202
+            until(lambda: not daemon.request("GET", f"/v1/waves/{wave}")[1]["requested"], 60)
+            copies = daemon.request("GET", f"/v1/waves/{wave}")[1]["copies"]
+            assert [each["outcome"] for each in copies] == [outcome] * len(names)
+    finally:
+        unit.kill()
+        unit.wait()
