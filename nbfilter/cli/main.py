@@ -12,6 +12,7 @@ from nbfilter.cli.common import show
 from nbfilter.errors import NbfilterError, SettingsError
 
 _MODULES = {
+    "setup": "setup",
     "serve": "serve",
     "config": "serve",
     "train": "train",

@@ -68,8 +68,8 @@ WRITING = [
 ]
 MAY_FAIL = {"doctor", f"release {USER}"}
 """An older store has findings, and no brakes."""
-OTHERS = {"serve", "config", "tokens", "evaluate", "completion"}
-"""The daemon migrates, and the rest do not use Redis."""
+OTHERS = {"setup", "serve", "config", "tokens", "evaluate", "completion"}
+"""The daemon migrates, setup runs other commands, and the rest do not use Redis."""
 
 
 FORMAT_OF = {"1.0": 1, "1.1": 2}
