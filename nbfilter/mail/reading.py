@@ -96,7 +96,6 @@ def _features(
     author = undisguise(f"{sender.name} {sender.address}".strip(), set())
     if any_misleads(body.links, sender, first(fields, "reply-to")):
         body.tricks.add("misleading-link")
-    shown_words = len(words.opening) + len(words.later)
     hosts = dict.fromkeys(body_features.host_features(body))
     of_documents = document_features(body)
     signs = forgery.false_origin_features(sender, fields, site) + harmful_file_features(parts, body)
@@ -125,12 +124,12 @@ def _features(
         document_words=words.of_documents,
         unseen_words=[UNSEEN_PREFIX + word for word in words.unseen],
         link_hosts=list(hosts),
-        link_words=_distinct(body_features.path_features(body, sender.domain)),
+        link_words=[],
         link_texts=_distinct(body_features.link_text_features(body)),
         markup=_distinct(body_features.markup_features(body)),
         styles=_distinct(body_features.style_features(body)),
         structure=_distinct(body_features.structure_features(parts, body)),
-        measures=body_features.measure_features(shown_words, len(words.unseen), body),
+        measures=[],
         document_hosts=[host for host in of_documents.hosts if host not in hosts],
         document_signs=of_documents.signs,
         document_hashes=of_documents.hashes,

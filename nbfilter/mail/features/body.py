@@ -8,13 +8,12 @@ from nbfilter.mail.content.body import Body
 from nbfilter.mail.content.direction import as_read, without_controls
 from nbfilter.mail.content.disguises import undisguise
 from nbfilter.mail.content.words import MAX_WORD_CHARS, shape, words
-from nbfilter.mail.parse.addresses import registered_domain
 from nbfilter.mail.parse.mime import Part
 
 _MAX_HOSTS = 1000
 _HOST_LABELS = 5
 _LINKS_FOR_WORDS = 40
-_PATH_CHARS = 80
+_LINK_TEXT_CHARS = 80
 _MAX_LINK_WORDS = 60
 _MAX_TAGS = 40
 _MAX_ATTRIBUTES = 40
@@ -23,7 +22,6 @@ _MAX_FILES = 200
 _WORDS_A_FILE = 8
 _NOT_STYLE = frozenset(("href", "src", "alt", "title", "action", "id"))
 _LINE_BREAKS = str.maketrans("\r\n\t", "   ")
-_PATH_WORD_CHARS = range(2, 17)
 _HARMLESS = frozenset(
     """pdf doc docx xls xlsx ppt pptx odt ods odp rtf txt jpg jpeg png gif bmp tif tiff webp heic
     mp3 mp4 m4a wav avi mov""".split()
@@ -47,25 +45,8 @@ def host_features(body: Body) -> list[str]:
     return [feature for host in islice(hosts, _MAX_HOSTS) for feature in _host_features(host)]
 
 
-def path_features(body: Body, sender_domain: str) -> list[str]:
-    """The words and the forms of the first links' paths, and whether links lead to the sender."""
-    paths = dict.fromkeys([place.rest[:_PATH_CHARS] for _, place in body.links[:_LINKS_FOR_WORDS]])
-    found = (
-        word
-        for word in dict.fromkeys(words(" ".join(paths)))
-        if len(word) in _PATH_WORD_CHARS and word.isalpha()
-    )
-    features = [f"path:{word}" for word in islice(found, _MAX_LINK_WORDS)]
-    features += [f"path-shape:{shape(start)[:8]}" for start in dict.fromkeys(p[:16] for p in paths)]
-    own = registered_domain(sender_domain)
-    for is_image, host in dict.fromkeys([(link.is_image, to.host) for link, to in body.links]):
-        place = "the-sender" if registered_domain(host) == own else "elsewhere"
-        features.append(f"{'image' if is_image else 'link'}-to:{place}")
-    return features
-
-
 def link_text_features(body: Body) -> list[str]:
-    texts = [link.text[:_PATH_CHARS] for link, _ in body.links[:_LINKS_FOR_WORDS] if link.text]
+    texts = [link.text[:_LINK_TEXT_CHARS] for link, _ in body.links[:_LINKS_FOR_WORDS] if link.text]
     found = dict.fromkeys(words(undisguise("\n".join(texts), set())))
     return [f"link-text:{word[:MAX_WORD_CHARS]}" for word in islice(found, _MAX_LINK_WORDS)]
 
@@ -114,15 +95,3 @@ def structure_features(parts: list[Part], body: Body) -> list[str]:
         features += [*found, f"zipped-{found[0]}"]
     features += [f"mime:{oddity}" for oddity in sorted(body.oddities)]
     return features + [f"trick:{trick}" for trick in sorted(body.tricks)]
-
-
-def measure_features(shown_words: int, unseen_words: int, body: Body) -> list[str]:
-    """Amounts, each as its number of binary digits."""
-    images = sum([link.is_image for link, _ in body.links])
-    amounts = {
-        "words": shown_words,
-        "unseen-words": unseen_words,
-        "links": len(body.links) - images,
-        "images": images,
-    }
-    return [f"amount:{name}={count.bit_length()}" for name, count in amounts.items()]
