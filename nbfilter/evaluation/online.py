@@ -25,7 +25,7 @@ _RESAMPLES = 500
 Feedback = Literal["all", "noisy", "errors"]
 
 _NOISE = 0.03
-_TAUGHT_AT_FIRST = 200
+TAUGHT_AT_FIRST = 200
 
 
 class ScoredMessage(NamedTuple):
@@ -52,7 +52,7 @@ class Teacher:
         self._seen += 1
         if self._feedback == "noisy":
             spam ^= self._dice.random() < _NOISE
-        if self._feedback == "errors" and self._seen > _TAUGHT_AT_FIRST and (score > 0) == spam:
+        if self._feedback == "errors" and self._seen > TAUGHT_AT_FIRST and (score > 0) == spam:
             return None
         return "spam" if spam else "ham"
 

@@ -40,7 +40,7 @@ def test_every_kind_of_feature_has_a_wording():
     without = [t for t in shown if ":" in t and t not in SIGNS and t.split(":")[0] not in KINDS]
     assert without == []
     assert meaning_of("order:from>reply-to") == "the Reply-To header straight after From"
-    assert meaning_of("amount:unseen-words=3") == "the number of unseen words: 4 to 7"
+    assert meaning_of("amount:links=3") == "“amount:links=3”"  # only older history has this kind
 
 
 def test_every_trick_and_sign_that_the_reader_can_find_has_a_wording():

@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from textwrap import dedent
 
 import msgspec
@@ -141,13 +140,13 @@ def test_other_constants_teach_otherwise_and_leave_the_shipped_ones_alone():
 @pytest.mark.parametrize(
     "change",
     [
-        {"worths": FITTED.worths._replace(opening_words=2.0)},
-        {"terms": FITTED.terms._replace(plain_prior=1.0)},
-        {"says": FITTED.says._replace(opening=FITTED.says.rest)},
-        {"passages": FITTED.passages._replace(threshold=-9.0)},
+        {"fragment_worth": 9.0},
+        {"plain_prior": 1.0},
+        {"opening_weighted": FITTED.words_weighted},
+        {"passage_threshold": -9.0},
     ],
     ids=lambda change: next(iter(change)),
 )
 def test_other_constants_score_otherwise(change):
     model = taught()
-    assert score(model, mail.NEW_SPAM, replace(FITTED, **change)) != score(model, mail.NEW_SPAM)
+    assert score(model, mail.NEW_SPAM, FITTED._replace(**change)) != score(model, mail.NEW_SPAM)

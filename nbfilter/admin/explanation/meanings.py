@@ -78,10 +78,6 @@ SIGNS = {
     "auth:sender=verified": "a sender whom our servers verified",
     "auth:sender=unknown": "a sender whom our servers could not verify",
     "auth:x-list=pass": "a mailing list that passed it on, and so broke the signature",
-    "link-to:the-sender": "a link to the sender's own domain",
-    "link-to:elsewhere": "a link to a domain that is not the sender's",
-    "image-to:the-sender": "an image from the sender's own domain",
-    "image-to:elsewhere": "an image from a domain that is not the sender's",
     "charset:": "a part that names no character set",
     "extension:": "an attachment whose name has no ending",
     "zipped-extension:": "a zipped file whose name has no ending",
@@ -114,14 +110,6 @@ def _encoding(value: str) -> str:
     return f"a {kind} part that is {f'encoded as {encoding}' if encoding else 'not encoded'}"
 
 
-def _amount(value: str) -> str:
-    """The value has the number of binary digits in the count."""
-    name, _, digits = value.partition("=")
-    most = 2 ** int(digits) - 1
-    count = {0: "none", 1: "one"}.get(most, f"{most // 2 + 1} to {most}")
-    return f"the number of {name.replace('-', ' ')}: {count}"
-
-
 KINDS: dict[str, Callable[[str], str]] = {
     "sender": "the sender {}".format,
     "domain": "a sender at {}".format,
@@ -145,8 +133,6 @@ KINDS: dict[str, Callable[[str], str]] = {
     "hidden": "the hidden word “{}”".format,
     "url": "a link to {}".format,
     "url-shape": "a link whose host has the pattern “{}”".format,
-    "path": "“{}” in a link's address".format,
-    "path-shape": "a link whose path has the pattern “{}”".format,
     "link-text": "“{}” in a link's text".format,
     "tag": "the HTML element “{}”".format,
     "html": "the HTML attribute “{}”".format,
@@ -159,7 +145,6 @@ KINDS: dict[str, Callable[[str], str]] = {
     "file": "“{}” in an attachment's name".format,
     "document-hash": "an attached file whose SHA-256 begins with {}".format,
     "document-wording": lambda _: "this very wording of its documents, numbers aside",
-    "amount": _amount,
 }
 
 

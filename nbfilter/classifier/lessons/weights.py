@@ -6,10 +6,12 @@ import numpy as np
 
 from nbfilter.classifier.features import WEIGHT_UNIT, Features, Mask
 from nbfilter.classifier.lessons.lesson import Label, Lesson, as_bits
-from nbfilter.classifier.scoring.constants import Constants, ForLessons
 from nbfilter.classifier.scoring.documents import DocumentText
 from nbfilter.classifier.scoring.weighted import Analysis
 from nbfilter.mail.features.groups import GROUPS, LAYOUTS, SECTIONS, Section
+
+USUAL_WEIGHT, USUAL_LENGTH = 0.4, 50
+"""The unit of stored weights: a full surprise gives so much to each of so many features."""
 
 _SECTION_OF = {name: group.section for name, group in GROUPS._asdict().items() if group.section}
 _IS_FREE_TO_COPY = [
@@ -20,49 +22,30 @@ _IS_FREE_TO_COPY = [
 """The groups of a cover, less those that tell who sent it and where it leads."""
 
 
-def _surprise(rightness: float, margin: float, fitted: ForLessons) -> float:
-    """`rightness` is the log-odds that the model gave to the true label."""
-    return 1 / (1 + math.exp(min((rightness - margin) / fitted.softness, 50)))
+def _surprise(before: Analysis, own_opinion: float, sign: int) -> float:
+    """Each section learns to decide alone, which helps when the others are forged or missing."""
+    fitted = before.constants
+    belief = sign * (fitted.total_share * before.fair_total + fitted.own_share * own_opinion)
+    return 1 / (1 + math.exp(min(belief - fitted.margin, 50)))
 
 
-def _weight(rightness: float, length: float, constants: Constants) -> float:
-    fitted, damping = constants.lessons, constants.terms.weighted_damping
-    shortness = (fitted.usual_length + damping) / (length + damping)
-    surprise = _surprise(rightness, fitted.margin, fitted)
-    return float(min(surprise, fitted.max_weight) * shortness**fitted.length_power)
+def _weight(before: Analysis, own_opinion: float, length: float, sign: int) -> int:
+    fitted = before.constants
+    shortness = (USUAL_LENGTH + fitted.damping) / (length + fitted.damping)
+    most = USUAL_WEIGHT * math.pow(shortness, fitted.length_power)
+    return round(most * _surprise(before, own_opinion, sign) * WEIGHT_UNIT)
 
 
 def _section_weight(before: Analysis, section: Section, sign: int) -> int:
-    """Each section learns to decide alone, which helps when the others are forged or missing."""
-    fitted, own = before.constants.lessons, before.opinions[section]
-    belief = fitted.total_share * before.fair_total + fitted.own_share * own.unbounded
-    if section == "files" and before.is_cover:  # nothing else is taught that could mend the score
-        belief = fitted.total_share * before.fair_total - sign * fitted.margin
-    weight = _weight(sign * belief, own.length, before.constants)
-    if sign > 0 and before.is_padded:
-        # The model was misled rather than ignorant. At full weight, what all mail has would
-        # have to make up for the padding.
-        if section in ("opening", "rest"):
-            weight = min(_surprise(before.fair_total, fitted.margin, fitted), fitted.max_weight)
-        weight *= fitted.share_when_padded
-    return round(float(weight) * WEIGHT_UNIT)
+    own = before.opinions[section]
+    is_all_that_is_taught = section == "files" and before.is_cover
+    return _weight(before, 0 if is_all_that_is_taught else own.unbounded, own.length, sign)
 
 
 def _passage_weight(before: Analysis, sign: int) -> int:
-    fitted = before.constants.lessons
-    own = before.passage_opinion + before.constants.passages.threshold
-    belief = fitted.passage_total_share * before.fair_total + fitted.passage_own_share * own
-    surprise = _surprise(sign * belief, fitted.passage_margin, fitted)
-    return round(min(surprise, fitted.max_passage_weight) * WEIGHT_UNIT)
-
-
-def _document_weight(features: Features, before: Analysis, sign: int) -> int:
-    if not before.document:
-        return 0
-    fitted = before.constants.lessons
-    belief = fitted.total_share * before.fair_total + fitted.own_share * before.document.opinion
-    weight = _weight(sign * belief, features.group_sizes.document_words, before.constants)
-    return round(weight * fitted.share_for_a_document * WEIGHT_UNIT)
+    fitted = before.constants
+    surprise = _surprise(before, before.passage_opinion + fitted.passage_threshold, sign)
+    return round(fitted.passage_weight * surprise * WEIGHT_UNIT)
 
 
 def _blameless(features: Features, before: Analysis, document: DocumentText) -> Mask:
@@ -95,8 +78,6 @@ def left_out(features: Features, before: Analysis, label: Label) -> Mask:
         opens_innocently = before.opinions["opening"].bounded < 0
         mask[spans.opening_words] = mask[spans.later_words] = True
         mask[spans.opening_style] = mask[spans.opening_fragments] = opens_innocently
-        pitch = before.text.spam_like_words(before.constants.passages)
-        mask[pitch[pitch < spans.unseen_words.start]] = False
     if before.passage:
         mask[before.passage.words] = False
     return mask
@@ -109,7 +90,9 @@ def lesson_from(
     sign = 1 if label == "spam" else -1
     weights = {section: _section_weight(before, section, sign) for section in SECTIONS}
     of_groups = {name: weights[section] for name, section in _SECTION_OF.items()}
-    of_groups["document_words"] = _document_weight(features, before, sign)
+    if before.document:
+        length = features.group_sizes.document_words
+        of_groups["document_words"] = _weight(before, before.document.opinion, length, sign)
     in_passage, passage_weight = np.zeros(sum(features.sizes), np.bool_), 0
     if before.passage and (passage_weight := _passage_weight(before, sign)):
         in_passage[before.passage.words] = True

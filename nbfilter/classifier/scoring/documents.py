@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nbfilter.classifier.features import HAM, SPAM, Counts, Features, Floats
-from nbfilter.classifier.scoring.constants import Constants, ForDocuments
-from nbfilter.classifier.scoring.passage import Positions, Text
-from nbfilter.classifier.scoring.sections import Terms, opinion_of_words
+from nbfilter.classifier.scoring.constants import Constants
+from nbfilter.classifier.scoring.passage import Positions, worst_passage
+from nbfilter.classifier.scoring.reputation import LESSONS_TO_BE_KNOWN, TAGGED
+from nbfilter.classifier.scoring.sections import Terms, bounded, factors_of, opinion_of_words
 from nbfilter.mail.features.text import OPENING_WORDS
 
 
@@ -23,52 +24,51 @@ class DocumentText(NamedTuple):
     """What each of them says."""
 
 
-def _as_a_whole(sequence: Positions, terms: Terms, constants: Constants) -> DocumentText:
-    says, worth = constants.says, constants.documents.opening_worth
+def _as_a_whole(sequence: Positions, terms: Terms, fitted: Constants) -> DocumentText:
+    """A body's opening also has features for how it is written. Here the words stand in."""
+    says, worth = factors_of(fitted).says, fitted.document_worth
     words = np.array(list(dict.fromkeys(sequence.tolist())), np.intp)
     opening_words = len(set(sequence[:OPENING_WORDS].tolist()))
-    opening = opinion_of_words(says.opening, words[:opening_words], terms, worth, constants.terms)
-    rest = opinion_of_words(says.rest, words[opening_words:], terms, 1, constants.terms)
-    opinion = says.opening.bounded(float(opening.sum())) + says.rest.bounded(float(rest.sum()))
+    opening = opinion_of_words(says["opening"], words[:opening_words], terms, worth, fitted.damping)
+    rest = opinion_of_words(says["rest"], words[opening_words:], terms, 1, fitted.damping)
+    opinion = bounded(float(opening.sum()), says["opening"].ham_bound)
+    opinion += bounded(float(rest.sum()), says["rest"].ham_bound)
     return DocumentText(opinion, words, np.concatenate([opening, rest]))
 
 
 def worst_text(
-    sequences: Sequence[Positions],
-    terms: Terms,
-    counts: Counts,
-    context: float,
-    bonus: float,
-    constants: Constants,
+    sequences: Sequence[Positions], terms: Terms, counts: Counts, context: float, fitted: Constants
 ) -> DocumentText | None:
-    """As a whole, or in its worst passage. In a body, that would get `bonus` from its `context`."""
+    """As a whole, or in its worst passage. `context` is the opinion of sender, headers and label.
+
+    A false invoice has most words of the true one, so a word that one lesson had says nothing.
+    A report may quote anything, so a passage has twice the threshold unless its context is suspect.
+    """
     if not sequences:
         return None
-    fitted, for_passages = constants.documents, constants.passages
-    holders = counts.cells[:, HAM] + counts.cells[:, SPAM]
-    trust = np.where(holders > 1, 1, fitted.say_after_one_lesson)
-    terms = Terms(terms.plain * trust, terms.weighted * trust)
-    bonus -= fitted.report_allowance * float(np.clip(1 - context / fitted.suspect_context, 0, 1))
-    texts = [_as_a_whole(sequence, terms, constants) for sequence in sequences]
-    as_read = [Text.of(sequence, terms, for_passages) for sequence in sequences]
-    passages = filter(None, [text.worst_passage(for_passages) for text in as_read])
+    is_known = counts.cells[:, HAM] + counts.cells[:, SPAM] >= LESSONS_TO_BE_KNOWN
+    terms = Terms(terms.plain * is_known, terms.weighted * is_known)
+    suspicion = min(max(context / fitted.clear_opinion, 0), 1)
+    bonus = fitted.context_share * context - fitted.passage_threshold * (2 - suspicion)
+    texts = [_as_a_whole(sequence, terms, fitted) for sequence in sequences]
+    passages = filter(None, [worst_passage(sequence, terms, fitted) for sequence in sequences])
     texts += [DocumentText(each.strength + bonus, each.words, each.values) for each in passages]
     return max(texts, key=lambda text: text.opinion)
 
 
 def is_cover(
-    features: Features, total: float, body_text: float, document: DocumentText, fitted: ForDocuments
+    features: Features, total: float, body_text: float, document: DocumentText, fitted: Constants
 ) -> bool:
     """Whether the message, if it is spam, is so only for its document.
 
     `total` is its score without documents, and `body_text` the part of that which its words make.
+    A body is a mere note if the rest of it is no longer than an opening.
     """
-    if total >= fitted.spam_by_itself:
+    if total >= TAGGED:
         return False
-    sizes = features.group_sizes
-    if sizes.opening_words + sizes.later_words > fitted.words_of_a_note:
+    if features.group_sizes.later_words > OPENING_WORDS:
         return document.opinion > max(body_text, 0)
-    return body_text < fitted.clear_leaning or document.opinion > -fitted.clear_leaning
+    return body_text < fitted.clear_opinion or document.opinion > -fitted.clear_opinion
 
 
 def reported_hashes(features: Features, counts: Counts) -> Floats | None:

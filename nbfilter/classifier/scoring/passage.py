@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nbfilter.classifier.features import Features, Floats, Mask
-from nbfilter.classifier.scoring.constants import ForPassages
+from nbfilter.classifier.features import Features, Floats
+from nbfilter.classifier.scoring.constants import Constants
 from nbfilter.classifier.scoring.sections import Terms
 
 Positions = NDArray[np.intp]
@@ -38,45 +38,21 @@ class Passage(NamedTuple):
     """What each of its words says."""
 
 
-class Text(NamedTuple):
-    """A message's telling words as they are read."""
-
-    words: Positions
-    values: Floats
-    sums: Floats
-    """Of the values before each word, and then of all."""
-
-    @classmethod
-    def of(cls, words: Positions, terms: Terms, fitted: ForPassages) -> "Text":
-        values = fitted.plain_share * terms.plain + fitted.weighted_share * terms.weighted
-        values = values.take(words)
-        is_telling = np.abs(values) >= fitted.least_telling
-        words, values = words[is_telling], np.maximum(values[is_telling], -fitted.most_for_ham)
-        sums = np.zeros(len(words) + 1)
-        values.cumsum(out=sums[1:])
-        return cls(words, values, sums)
-
-    def _window_sums(self, length: int) -> Floats:
-        return self.sums[length:] - self.sums[:-length]
-
-    def worst_passage(self, fitted: ForPassages) -> Passage | None:
-        count, worst = len(self.words), None
-        lengths = fitted.short_length, fitted.middling_length, fitted.long_length
-        for length in lengths if count else ():
-            sums = self._window_sums(min(length, count))
-            start = int(sums.argmax())
-            strength = float(sums[start]) / length**fitted.length_power
-            strength -= fitted.price_of_chances * math.log1p(count / length)
-            if not worst or strength > worst.strength:
-                span = slice(start, start + length)
-                worst = Passage(strength, self.words[span], self.values[span])
-            if length >= count:
-                break
-        return worst
-
-    def spam_like_words(self, fitted: ForPassages) -> Positions:
-        """Those that stand in any stretch of middling length that leans to spam."""
-        length = min(fitted.middling_length, len(self.words))
-        leans_to_spam = self._window_sums(length) > 0
-        is_inside: Mask = np.convolve(leans_to_spam, np.ones(length)) > 0
-        return self.words[is_inside]
+def worst_passage(sequence: Positions, terms: Terms, fitted: Constants) -> Passage | None:
+    values = (fitted.plain_share * terms.plain + terms.weighted).take(sequence)
+    (telling,) = (np.abs(values) >= fitted.least_telling).nonzero()
+    if not (count := len(telling)):
+        return None
+    values = np.maximum(values.take(telling), -fitted.least_telling)
+    sums = np.zeros(count + 1)
+    values.cumsum(out=sums[1:])
+    short, found = round(fitted.passage_length), []
+    for length in (short, 3 * short) if count > short else (short,):
+        width = min(length, count)
+        of_runs = sums[width:] - sums[:-width]
+        start = int(of_runs.argmax())
+        strength = fitted.passage_gain * of_runs.item(start) / length**fitted.passage_power
+        strength -= fitted.price_of_chances * math.log1p(count / length)
+        found.append((strength, start, start + width))
+    strength, start, stop = max(found)
+    return Passage(strength, sequence.take(telling[start:stop]), values[start:stop])

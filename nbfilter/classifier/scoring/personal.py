@@ -11,13 +11,15 @@ import numpy as np
 
 from nbfilter.classifier.features import HAM, SPAM, WEIGHTED_HAM, Cells, Counts, Features, Floats
 from nbfilter.classifier.lessons.weights import left_out
-from nbfilter.classifier.scoring.constants import ForUsers
 from nbfilter.classifier.scoring.documents import DocumentText, reported_hashes
+from nbfilter.classifier.scoring.reputation import LESSONS_TO_BE_KNOWN
 from nbfilter.classifier.scoring.score import Score
-from nbfilter.classifier.scoring.weighted import Analysis
+from nbfilter.classifier.scoring.weighted import TRUSTED, Analysis
 
 PART = "user_reports"
 """The name of the pull among a verdict's parts."""
+_SAME_DOCUMENT = 0.9
+"""A false invoice has most words of the true one, so a copy must have nine in ten of them."""
 
 
 class Pull(NamedTuple):
@@ -53,7 +55,7 @@ def _leaning(rarity: Floats, own: Counts) -> tuple[float, Floats]:
 
 
 def _leaning_with_documents(
-    features: Features, document: DocumentText, rarity: Floats, own: Counts, fitted: ForUsers
+    features: Features, document: DocumentText, rarity: Floats, own: Counts
 ) -> tuple[float, Floats]:
     """A message is like junked mail if either its documents are, or the rest of it is."""
     if (hashes := reported_hashes(features, own)) is not None:
@@ -62,9 +64,8 @@ def _leaning_with_documents(
     share, leanings = _leaning(rarity * ~in_documents, own)
     of_documents, their_leanings = _leaning(rarity * in_documents, own)
     has_no_new_link = own.cells[features.spans.document_hosts, SPAM].all()
-    likeness = max(of_documents, 0) ** fitted.document_power
-    if has_no_new_link and likeness > max(share, fitted.pull_starts):
-        return likeness, their_leanings
+    if has_no_new_link and of_documents >= _SAME_DOCUMENT:
+        return of_documents, their_leanings
     if share < 0 and document.opinion > 0:
         return _leaning(rarity, own)  # a good cover does not vouch for whatever it comes with
     return share, leanings
@@ -72,11 +73,11 @@ def _leaning_with_documents(
 
 def pull_of(features: Features, analysis: Analysis, both: Counts, own: Counts) -> Pull:
     """Towards ham, only the very sender whom the user called good is pulled."""
-    fitted = analysis.constants.users
+    fitted = analysis.constants
     rarity = np.log1p((both.ham + both.spam) / np.maximum(_holders(both), 2)) ** fitted.rarity_power
     rarity[left_out(features, analysis, "spam")] = 0  # padding does not make a copy less alike
     if analysis.document:
-        share, leanings = _leaning_with_documents(features, analysis.document, rarity, own, fitted)
+        share, leanings = _leaning_with_documents(features, analysis.document, rarity, own)
     else:
         share, leanings = _leaning(rarity, own)
     towards, against = (SPAM, HAM) if share > 0 else (HAM, SPAM)
@@ -84,16 +85,17 @@ def pull_of(features: Features, analysis: Analysis, both: Counts, own: Counts) -
     for sender in own.cells[features.spans.sender].tolist():  # there is one at most
         if towards == HAM and (analysis.reputation.has_failed or not sender[HAM]):
             return Pull(0.0, leanings)
-        if sender[towards] >= fitted.sender_lessons and not sender[against]:
+        # The address alone will not do, since anyone can forge it.
+        if sender[towards] >= LESSONS_TO_BE_KNOWN and not sender[against]:
             likeness += fitted.sender_bonus
     # The more of all lessons are the user's, the more features any message shares with them.
     chance = fitted.chance_share * (own.ham + own.spam) / max(both.ham + both.spam, 1)
-    strength = (likeness - chance - fitted.pull_starts) / (fitted.pull_is_full - fitted.pull_starts)
+    strength = (likeness - chance - fitted.pull_starts) / fitted.pull_width
     return Pull(float(np.sign(share)) * min(max(strength, 0), 1), leanings)
 
 
-def pulled(score: Score, pull: Pull, fitted: ForUsers) -> Score:
-    move = abs(pull.strength) * (np.copysign(fitted.sure_score, pull.strength) - score.total)
+def pulled(score: Score, pull: Pull) -> Score:
+    move = abs(pull.strength) * (np.copysign(TRUSTED, pull.strength) - score.total)
     if move * pull.strength <= 0:
         return score
     return score.moved(PART, pull.leanings * (move / pull.leanings.sum()))

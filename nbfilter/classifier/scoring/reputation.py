@@ -1,12 +1,18 @@
 """What a model knows about a message's sender, and about those whom the sender resembles."""
 
+import math
 from typing import Literal, NamedTuple
 
 from nbfilter.classifier.features import HAM, SPAM, Counts, Features
 
-_LESSONS_TO_BE_KNOWN = 2
+LESSONS_TO_BE_KNOWN = 2
+"""One lesson may be a mistake."""
 USUALLY = 9
 """The odds at which mail is tagged by default."""
+TAGGED = math.log(USUALLY)
+MIN_LESSONS = 10
+"""Of each label, for any verdict but untrained."""
+MIN_LESSONS_TO_REJECT = 200
 
 Acquaintance = Literal["address", "domain", "notice", "look_alike"] | None
 """What the recipient's own letters say of a message: it is verified mail from an address or a
@@ -40,6 +46,18 @@ class Reputation(NamedTuple):
         return self.has_failed or self.is_stranger
 
 
+def ignorance(lessons: int) -> float:
+    """Of a kind of mail or feature. It is a half when half of MIN_LESSONS have had it."""
+    return MIN_LESSONS / (MIN_LESSONS + 2 * lessons)
+
+
+def ignorance_of_results(features: Features, counts: Counts) -> float:
+    """Of mail for which our servers gave results, if they gave any for this message."""
+    for cell in counts.cells[features.spans.authentication_tally].tolist():
+        return ignorance(cell[HAM] + cell[SPAM])
+    return 0
+
+
 def domain_odds(features: Features, counts: Counts) -> float:
     """Of ham, for verified mail from the company's domain. A spam cancels nine hams."""
     for cell in counts.cells[features.spans.verified_domain].tolist():
@@ -48,31 +66,36 @@ def domain_odds(features: Features, counts: Counts) -> float:
 
 
 def reputation_of(features: Features, counts: Counts) -> Reputation:
-    spans, hams = features.spans, counts.cells[:, HAM]
+    spans, cells = features.spans, counts.cells
 
-    def most_ham(*groups: slice) -> int:
-        return max([count for group in groups for count in hams[group].tolist()], default=0)
+    def lessons_of(group: slice) -> tuple[int, int]:
+        """Ham and spam, of a group that has one feature at most."""
+        if group.start == group.stop:
+            return 0, 0
+        return cells.item(group.start, HAM), cells.item(group.start, SPAM)
 
-    def lead_of_ham(group: slice) -> int:
-        return sum([cell[HAM] - cell[SPAM] for cell in counts.cells[group].tolist()])
+    def is_known(*groups: slice) -> bool:
+        return any(
+            ham >= LESSONS_TO_BE_KNOWN for each in groups for ham in cells[each, HAM].tolist()
+        )
 
-    is_stranger = bool(len(hams[spans.sender])) and not most_ham(spans.sender)
-    is_new_domain = is_stranger and not most_ham(spans.domain)
-    has_failed = bool(len(hams[spans.failure]))
-    lead_of_address = lead_of_ham(spans.sender)
-    of_address = counts.cells[spans.sender].tolist()
+    ham, spam = lessons_of(spans.sender)
+    domain_ham, domain_spam = lessons_of(spans.domain)
+    source_ham, source_spam = lessons_of(spans.forgery_source)
+    is_stranger = spans.sender.start < spans.sender.stop and not ham
+    is_new_domain = is_stranger and not domain_ham
+    has_failed = spans.failure.start < spans.failure.stop
     return Reputation(
         has_failed=has_failed,
-        is_good=not has_failed
-        and any(cell[HAM] >= _LESSONS_TO_BE_KNOWN and not cell[SPAM] for cell in of_address),
+        is_good=not has_failed and ham >= LESSONS_TO_BE_KNOWN and not spam,
         is_stranger=is_stranger,
-        is_like_known_domain=is_new_domain
-        and most_ham(spans.likenesses, spans.domain_pieces) >= _LESSONS_TO_BE_KNOWN,
-        uses_known_name=is_new_domain and most_ham(spans.name) >= _LESSONS_TO_BE_KNOWN,
-        imitates_good_domain=is_new_domain and lead_of_ham(spans.domain_readings) > 0,
-        is_reported=lead_of_address < 0,
-        is_accepted=not has_failed and lead_of_address > 0,
-        is_domain_accepted=not has_failed and lead_of_ham(spans.domain) > 0,
+        is_like_known_domain=is_new_domain and is_known(spans.likenesses, spans.domain_pieces),
+        uses_known_name=is_new_domain and is_known(spans.name),
+        imitates_good_domain=is_new_domain
+        and sum([cell[HAM] - cell[SPAM] for cell in cells[spans.domain_readings].tolist()]) > 0,
+        is_reported=spam > ham,
+        is_accepted=not has_failed and ham > spam,
+        is_domain_accepted=not has_failed and domain_ham > domain_spam,
         is_domain_reported=domain_odds(features, counts) < 1,
-        is_honest_source=lead_of_ham(spans.forgery_source) > 0,
+        is_honest_source=source_ham > source_spam,
     )

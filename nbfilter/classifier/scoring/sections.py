@@ -5,6 +5,7 @@ its section's opinion: the log-odds from its plain counts, and those from its we
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from nbfilter.classifier.features import (
     HAM,
     SPAM,
+    WEIGHT_UNIT,
     WEIGHTED_HAM,
     WEIGHTED_SPAM,
     Counts,
@@ -19,8 +21,8 @@ from nbfilter.classifier.features import (
     Floats,
     Rows,
 )
-from nbfilter.classifier.scoring.constants import Constants, ForTerms, Say
-from nbfilter.classifier.scoring.reputation import Reputation
+from nbfilter.classifier.scoring.constants import Constants
+from nbfilter.classifier.scoring.reputation import Reputation, ignorance
 from nbfilter.classifier.scoring.score import Score
 from nbfilter.mail.features.groups import GROUPS, SECTIONS, TALLIED, Groups, Section
 
@@ -49,99 +51,128 @@ class Terms(NamedTuple):
     weighted: Floats
 
 
+class Say(NamedTuple):
+    """Of one section: the factors on its terms, and the most that it can count for ham."""
+
+    plain: float
+    weighted: float
+    ham_bound: float
+
+
 class Opinion(NamedTuple):
     unbounded: float
     bounded: float
-    """Whatever good mail has is free to copy, so a section can only count so much for ham."""
     length: float
     """The worths of the section's features, added up."""
 
 
-def balance(ham: int, spam: int, fitted: ForTerms) -> float:
+class Factors(NamedTuple):
+    says: dict[Section, Say]
+    worths: Floats
+    """Of each group."""
+    on_terms: Floats
+    """A row for each term, with its factor in each group."""
+
+
+@lru_cache(maxsize=1)
+def factors_of(fitted: Constants) -> Factors:
+    """No corpus has verified senders or documents, so those two sections borrow their say."""
+    headers = Say(fitted.headers_plain, fitted.headers_weighted, fitted.headers_bound)
+    words = Say(fitted.words_plain, fitted.words_weighted, fitted.words_bound)
+    markup = Say(fitted.markup_plain, fitted.markup_weighted, fitted.markup_bound)
+    says: dict[Section, Say] = {
+        "sender": headers._replace(ham_bound=markup.ham_bound),
+        "headers": headers,
+        "label": words,
+        "opening": Say(fitted.opening_plain, fitted.opening_weighted, fitted.opening_bound),
+        "rest": words,
+        "links": markup,
+        "markup": markup,
+        "files": words._replace(ham_bound=0.0),
+    }
+    worths = [getattr(fitted, group.worth) if group.worth else 1.0 for group in GROUPS]
+    of_groups = [says[group.section] if group.section else Say(0, 0, 0) for group in GROUPS]
+    on_terms = [say.plain for say in of_groups], [say.weighted for say in of_groups]
+    return Factors(says, np.array(worths, np.float64), np.array(on_terms, np.float64))
+
+
+def bounded(opinion: float, ham_bound: float) -> float:
+    """Whatever good mail has is free to copy, so it can only count so much for ham."""
+    if opinion >= 0:
+        return opinion
+    return ham_bound * math.tanh(opinion / ham_bound) if ham_bound else 0.0
+
+
+def _balance(ham: int, spam: int, fitted: Constants) -> float:
     """How much likelier spam lessons are than ham lessons to have met a feature by chance."""
     return float(((spam + 1) / (ham + 1)) ** fitted.balance_power)
 
 
-def terms_of(counts: Counts, balances: Floats | float, fitted: ForTerms) -> Terms:
+def _terms(counts: Counts, balances: Floats | float, fitted: Constants) -> Terms:
     """A feature that no lesson had says 0."""
     columns = counts.cells.T.astype(np.float64, order="C")
-    ham, spam = columns[HAM], columns[SPAM]
-    weighted_ham, weighted_spam = columns[WEIGHTED_HAM], columns[WEIGHTED_SPAM]
-    holders = ham + spam
+    ham, spam, prior = columns[HAM], columns[SPAM], fitted.weighted_prior * WEIGHT_UNIT
     plain = np.log((spam / balances + fitted.plain_prior) / (ham * balances + fitted.plain_prior))
-    weighted = np.log(
-        (weighted_spam + fitted.weighted_prior) / (weighted_ham + fitted.weighted_prior)
-    )
-    certainty = np.sqrt(1 + (weighted_ham + weighted_spam) / fitted.certainty_step)
-    commonness = np.sqrt(holders / (counts.ham + counts.spam + 1))
-    return Terms(plain, weighted * certainty * (1 - fitted.discount_when_common * commonness))
+    weighted_spam = columns[WEIGHTED_SPAM] + prior
+    weighted = np.log(weighted_spam / (columns[WEIGHTED_HAM] + prior))
+    weighted *= np.sqrt((weighted_spam + columns[WEIGHTED_HAM]) / prior)
+    lessons = counts.ham + counts.spam + 1
+    weighted *= 1 - np.sqrt((ham + spam) * (fitted.common_discount**2 / lessons))
+    return Terms(plain, weighted)
 
 
-def opinion_of_words(say: Say, words: Rows, terms: Terms, worth: float, fitted: ForTerms) -> Floats:
+def opinion_of_words(say: Say, words: Rows, terms: Terms, worth: float, damping: float) -> Floats:
     """What each word would add to the opinion of a section that had only these."""
-    length = worth * len(words)
-    plain = terms.plain.take(words) * (say.plain / (length + fitted.plain_damping))
-    weighted = terms.weighted.take(words) * (
-        say.weighted / math.sqrt(length + fitted.weighted_damping)
-    )
-    return worth * (plain + weighted)
-
-
-def _experience(ham: int, spam: int, fitted: ForTerms) -> float:
-    fewer = min(ham, spam)
-    return fewer / (fewer + fitted.lessons_for_half_a_say)
+    length = worth * len(words) + damping
+    plain = terms.plain.take(words) * (say.plain / length)
+    return worth * (plain + terms.weighted.take(words) * (say.weighted / math.sqrt(length)))
 
 
 def _worths_and_balances(
-    features: Features, counts: Counts, constants: Constants
+    features: Features, counts: Counts, fitted: Constants
 ) -> tuple[Floats, Floats | float]:
     """Each group's worth, and each feature's balance.
 
     A group that is newer than the model goes by the lessons that could have had it. Otherwise,
     where users report only spam, all that is new would become evidence of spam.
     """
-    fitted = constants.terms
-    worths, usual = constants.factors.worths.copy(), balance(counts.ham, counts.spam, fitted)
+    worths, usual = factors_of(fitted).worths.copy(), _balance(counts.ham, counts.spam, fitted)
     balances = None
     for tally, groups_by_marker in TALLIED.items():
         markers = counts.cells[getattr(features.spans, tally)].tolist()
         for cell, groups in zip(markers, groups_by_marker, strict=False):  # older ones have fewer
             if (cell[HAM], cell[SPAM]) != (counts.ham, counts.spam):
                 balances = np.full(len(GROUPS), usual) if balances is None else balances
-                balances[groups] = balance(cell[HAM], cell[SPAM], fitted)
-                if whole := _experience(counts.ham, counts.spam, fitted):
-                    worths[groups] *= min(_experience(cell[HAM], cell[SPAM], fitted) / whole, 1)
+                balances[groups] = _balance(cell[HAM], cell[SPAM], fitted)
+                if whole := 1 - ignorance(min(counts.ham, counts.spam)):
+                    worths[groups] *= min((1 - ignorance(min(cell[HAM], cell[SPAM]))) / whole, 1)
     return worths, usual if balances is None else balances.repeat(features.group_sizes)
 
 
 def opinions_of(
-    features: Features, counts: Counts, reputation: Reputation, constants: Constants
+    features: Features, counts: Counts, reputation: Reputation, fitted: Constants
 ) -> tuple[dict[Section, Opinion], Terms, Score]:
     """The opinions by section, the terms behind them, and their sum."""
-    fitted, factors = constants.terms, constants.factors
-    worths, balances = _worths_and_balances(features, counts, constants)
+    says, _, on_terms = factors_of(fitted)
+    worths, balances = _worths_and_balances(features, counts, fitted)
     worths[_LIKE_KNOWN_DOMAIN] *= reputation.is_like_known_domain
     worths[_KNOWN_NAME] *= reputation.uses_known_name
-    terms, sizes = terms_of(counts, balances, fitted), np.fromiter(features.group_sizes, np.intp)
+    terms, sizes = _terms(counts, balances, fitted), np.fromiter(features.group_sizes, np.intp)
     lengths = np.bincount(_SECTION_OF_GROUP, worths * sizes)
-    plain = factors.plain / (lengths + fitted.plain_damping)
-    weighted = factors.weighted / np.sqrt(lengths + fitted.weighted_damping)
-    plain_factors = worths * plain.take(_SECTION_OF_GROUP)
-    weighted_factors = worths * weighted.take(_SECTION_OF_GROUP)
-    weights = terms.plain * plain_factors.repeat(sizes)
-    weights += terms.weighted * weighted_factors.repeat(sizes)
+    damped = lengths.take(_SECTION_OF_GROUP) + fitted.damping
+    on_plain, on_weighted = on_terms * worths
+    weights = terms.plain * (on_plain / damped).repeat(sizes)
+    weights += terms.weighted * (on_weighted / np.sqrt(damped)).repeat(sizes)
     section_of_feature = _SECTION_OF_GROUP.repeat(sizes)
     sums = np.bincount(section_of_feature, weights, _NO_SECTION).tolist()
 
     opinions: dict[Section, Opinion] = {}
-    parts: dict[str, float] = {}
-    shares_kept = [1.0] * len(lengths)
-    for number, (section, length) in enumerate(zip(SECTIONS, lengths.tolist(), strict=False)):
-        opinion = bounded = float(sums[number])
-        if opinion < 0:
-            bounded = factors.says[number].bounded(opinion)
-            shares_kept[number] = bounded / opinion
-        opinions[section] = Opinion(opinion, bounded, length)
-        part = PART_OF[section]
-        parts[part] = parts.get(part, 0) + bounded
-    return opinions, terms, Score(parts, weights * np.array(shares_kept).take(section_of_feature))
+    parts = dict.fromkeys(PART_OF.values(), 0.0)
+    shares_kept = []
+    for section, opinion, length in zip(SECTIONS, sums, lengths.tolist(), strict=False):
+        kept = bounded(opinion, says[section].ham_bound)
+        opinions[section] = Opinion(opinion, kept, length)
+        parts[PART_OF[section]] += kept
+        shares_kept.append(kept / opinion if opinion else 1.0)
+    weights *= np.array([*shares_kept, 1.0]).take(section_of_feature)
+    return opinions, terms, Score(parts, weights)

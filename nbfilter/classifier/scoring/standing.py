@@ -8,8 +8,14 @@ import math
 import numpy as np
 
 from nbfilter.classifier.features import HAM, SPAM, Counts, Features
-from nbfilter.classifier.scoring.constants import ForTerms
-from nbfilter.classifier.scoring.reputation import USUALLY, Acquaintance, Reputation, domain_odds
+from nbfilter.classifier.scoring.reputation import (
+    TAGGED,
+    USUALLY,
+    Acquaintance,
+    Reputation,
+    domain_odds,
+    ignorance_of_results,
+)
 from nbfilter.classifier.scoring.score import Score
 
 _FORGERY, _LIKE_CORRESPONDENT, _LIKE_GOOD = "forgery", "like_correspondent", "like_good_domain"
@@ -27,7 +33,7 @@ _PART_OF: dict[Acquaintance, str] = {
 
 
 def _lifted_for_a_domain(
-    score: Score, features: Features, counts: Counts, reputation: Reputation, fitted: ForTerms
+    score: Score, features: Features, counts: Counts, reputation: Reputation
 ) -> Score:
     """For a verified company: by its good lessons, or while the model cannot know better.
 
@@ -38,9 +44,9 @@ def _lifted_for_a_domain(
     if span.start == span.stop or reputation.is_reported or reputation.is_domain_reported:
         return score
     by_lessons = math.log(min(domain_odds(features, counts), USUALLY))
-    with_results = int(counts.cells[features.spans.authentication_tally][:, [HAM, SPAM]].sum())
-    ignorance = fitted.lessons_for_half_a_say / (fitted.lessons_for_half_a_say + with_results)
-    doubt = 0 if reputation.is_like_known_domain else ignorance * math.log(USUALLY)
+    doubt = (
+        0 if reputation.is_like_known_domain else ignorance_of_results(features, counts) * TAGGED
+    )
     by_doubt = min(doubt, max(score.total, 0))
     added = np.zeros(len(counts.cells))
     added[span] = -max(by_lessons, by_doubt)
@@ -70,7 +76,6 @@ def with_standing(
     counts: Counts,
     reputation: Reputation,
     acquaintance: Acquaintance,
-    fitted: ForTerms,
 ) -> Score:
     """An account may be stolen, so a harmful file gets no lift, nor does a reported document."""
     if acquaintance == "look_alike" and not reputation.is_domain_accepted:
@@ -91,4 +96,4 @@ def with_standing(
         return score
     if is_expected:
         return score.plus(_PART_OF[acquaintance], -_STARTING_WEIGHT)
-    return _lifted_for_a_domain(score, features, counts, reputation, fitted)
+    return _lifted_for_a_domain(score, features, counts, reputation)

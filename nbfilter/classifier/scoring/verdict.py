@@ -13,15 +13,14 @@ from nbfilter.classifier.features import HAM, SPAM, Counts, Features
 from nbfilter.classifier.scoring import personal, textbook, weighted
 from nbfilter.classifier.scoring.clues import choose_clues
 from nbfilter.classifier.scoring.constants import FITTED, Constants
+from nbfilter.classifier.scoring.reputation import MIN_LESSONS as MIN_LESSONS
+from nbfilter.classifier.scoring.reputation import MIN_LESSONS_TO_REJECT as MIN_LESSONS_TO_REJECT
 from nbfilter.classifier.scoring.reputation import Acquaintance
 from nbfilter.classifier.scoring.score import Score
 from nbfilter.classifier.scoring.standing import UNTAUGHT_PARTS
 from nbfilter.mail.reading import Mail
 from nbfilter.settings.schema import Settings
 
-MIN_LESSONS = 10
-"""Of each label, for any verdict but untrained."""
-MIN_LESSONS_TO_REJECT = 200
 EVIDENCE_SHOWN = 12
 GTUBE_SCORE = 1000.0
 
@@ -152,10 +151,10 @@ def decide(
     analysis = weighted.analyse(features, both, acquaintance, constants)
     score = textbook.score(features, both) if settings.scorer == "textbook" else analysis.score
     pull = personal.pull_of(features, analysis, both, own)
-    verdict = verdict_of(mail, personal.pulled(score, pull, constants.users), both, settings)
+    verdict = verdict_of(mail, personal.pulled(score, pull), both, settings)
     if verdict.verdict == "untrained":
         # Such a model's score means little, but a copy of what the user junked is plain to see.
-        is_copy = pull.strength >= constants.users.pull_of_a_copy
+        is_copy = pull.strength >= 1 / 2
         if is_copy and verdict.probability >= settings.spam_at:
             return replace(verdict, verdict="spam", reason="user_report")
         return verdict

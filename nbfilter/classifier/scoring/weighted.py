@@ -11,19 +11,32 @@ from typing import NamedTuple
 import numpy as np
 
 from nbfilter.classifier.features import HAM, Counts, Features, Floats
-from nbfilter.classifier.scoring.constants import FITTED, Constants, ForPassages, ForSenders
+from nbfilter.classifier.scoring.constants import FITTED, Constants
 from nbfilter.classifier.scoring.documents import (
     DocumentText,
     is_cover,
     reported_hashes,
     worst_text,
 )
-from nbfilter.classifier.scoring.passage import Passage, Text, sequences_of
-from nbfilter.classifier.scoring.reputation import Acquaintance, Reputation, reputation_of
+from nbfilter.classifier.scoring.passage import Passage, sequences_of, worst_passage
+from nbfilter.classifier.scoring.reputation import (
+    MIN_LESSONS_TO_REJECT,
+    Acquaintance,
+    Reputation,
+    ignorance_of_results,
+    reputation_of,
+)
 from nbfilter.classifier.scoring.score import Score
-from nbfilter.classifier.scoring.sections import Opinion, opinions_of
+from nbfilter.classifier.scoring.sections import Opinion, bounded, opinions_of
 from nbfilter.classifier.scoring.standing import with_standing
 from nbfilter.mail.features.groups import GROUPS, Section
+
+TRUSTED = 8.0
+"""How far from 0 a user's reports can pull a score: past any threshold that is likely to be set."""
+UNPROVEN_BOUND = TRUSTED / 2
+"""Whoever could be a forger gets at most half as far towards ham."""
+_KNOWN_DOCUMENT = 4.0
+"""The least score of a reported document: it is tagged, and a `reject_at` of 0.99 lets it in."""
 
 _CONTEXT: tuple[Section, ...] = ("sender", "headers", "label")
 _MAY_BE_PASSED_ON: tuple[Section, ...] = ("rest", "links", "markup")
@@ -35,10 +48,9 @@ class Analysis(NamedTuple):
 
     score: Score
     fair_total: float
-    """The score before any allowance for who the sender is. Lessons go by this."""
+    """The score before calibration and any allowance for who the sender is. Lessons go by it."""
     opinions: dict[Section, Opinion]
     reputation: Reputation
-    text: Text
     passage: Passage | None
     passage_opinion: float
     is_padded: bool
@@ -51,16 +63,16 @@ class Analysis(NamedTuple):
     """Those that it was made with."""
 
 
-def _trust_in_passages(features: Features, counts: Counts, fitted: ForPassages) -> float:
-    """Lessons of version 1 never showed the model the worst passages of good mail."""
+def _trust(features: Features, counts: Counts) -> float:
+    """In passages and calibration. Lessons of version 1 knew neither, and earn only half."""
     newer_hams = sum(counts.cells[features.spans.reader_tally, HAM].tolist()[:1])  # oldest marker
-    needed = min(counts.ham, fitted.hams_to_trust)
-    return min(newer_hams / needed, 1) if needed else 1
+    needed = min(counts.ham, MIN_LESSONS_TO_REJECT)
+    return (1 + newer_hams / needed) / 2 if newer_hams < needed else 1
 
 
-def _lift(opinion: float, whole_text: float, fitted: ForPassages) -> float:
+def _lift(opinion: float, whole_text: float, fitted: Constants) -> float:
     """A pitch takes the place of the text around it, and the more so the surer it is."""
-    return _share(opinion / fitted.sure_at) * max(fitted.gain * opinion - whole_text, 0)
+    return _share(opinion / fitted.clear_opinion) * max(opinion - whole_text, 0)
 
 
 def _with_lift(score: Score, part: str, pitch: Passage | DocumentText, lift: float) -> Score:
@@ -71,14 +83,13 @@ def _with_lift(score: Score, part: str, pitch: Passage | DocumentText, lift: flo
     return score.moved(part, added)
 
 
-def _for_an_unproven_sender(score: Score, fitted: ForSenders) -> Score:
-    """Whoever could be a forger stays well above the score of a sender whom a user trusts."""
-    slows_at = fitted.unproven_slows_at
-    if score.total >= slows_at:
-        return score
-    room = slows_at - fitted.unproven_floor
-    total = slows_at - room * math.tanh((slows_at - score.total) / (2 * room))
-    return score.scaled(total / score.total)
+def _calibration(total: float, features: Features, counts: Counts, fitted: Constants) -> float:
+    """The factor on a positive score. A model that learns from mistakes is timid just above 0.
+
+    That is not so if it has not met the kind of mail that today's servers give results for.
+    """
+    experience = _trust(features, counts) * (1 - ignorance_of_results(features, counts))
+    return 1 + experience * fitted.stretch * math.exp(-total)
 
 
 def _share(amount: float) -> float:
@@ -86,7 +97,7 @@ def _share(amount: float) -> float:
 
 
 def _familiarity(
-    reputation: Reputation, opinions: Mapping[Section, Opinion], fitted: ForSenders
+    reputation: Reputation, opinions: Mapping[Section, Opinion], fitted: Constants
 ) -> float:
     """From 0 to 1: how surely a good sender wrote this, and began with words of their own.
 
@@ -96,15 +107,23 @@ def _familiarity(
     """
     if not reputation.is_good:
         return 0
-    usual_headers = _share(opinions["headers"].unbounded / fitted.usual_headers)
-    return usual_headers * _share(1 - opinions["opening"].bounded / fitted.spam_like_opening)
+    usual_headers = _share(-opinions["headers"].unbounded / fitted.headers_bound)
+    return usual_headers * _share(1 - opinions["opening"].bounded / fitted.clear_opinion)
 
 
-def _passed_on(features: Features, opinions: Mapping[Section, Opinion], weights: Floats) -> Floats:
-    """The weights of the sections that lean to spam and may not be the sender's. Others are 0."""
-    leaning = [section for section in _MAY_BE_PASSED_ON if opinions[section].bounded > 0]
-    chosen_groups = [group.section in leaning for group in GROUPS]
-    return np.where(np.repeat(chosen_groups, features.group_sizes), weights, 0.0)
+def _for_a_good_sender(
+    score: Score,
+    share: float,
+    features: Features,
+    opinions: Mapping[Section, Opinion],
+    by_sections: Floats,
+) -> Score:
+    """Take back a share of the lifts, and of the sections that lean to spam and may be quoted."""
+    taken = score.weights - by_sections
+    if leaning := [section for section in _MAY_BE_PASSED_ON if opinions[section].bounded > 0]:
+        chosen_groups = [group.section in leaning for group in GROUPS]
+        taken += by_sections * np.repeat(chosen_groups, features.group_sizes)
+    return score.moved("known_sender", -share * taken)
 
 
 def analyse(
@@ -113,47 +132,39 @@ def analyse(
     acquaintance: Acquaintance = None,
     constants: Constants = FITTED,
 ) -> Analysis:
-    fitted = constants.passages
     reputation = reputation_of(features, counts)
     opinions, terms, score = opinions_of(features, counts, reputation, constants)
-    of_body, of_documents = sequences_of(features)
-    text, by_sections = Text.of(of_body, terms, fitted), score.weights
+    (of_body, of_documents), by_sections = sequences_of(features), score.weights
     whole_text = opinions["opening"].bounded + opinions["rest"].bounded
     context = sum([opinions[section].bounded for section in _CONTEXT])
-    passage_bonus = fitted.context_share * context - fitted.threshold
-    passage, passage_opinion, is_padded = text.worst_passage(fitted), 0.0, False
-    if passage:
-        passage_opinion = passage.strength + passage_bonus
-        is_padded = passage_opinion > max(fitted.may_be_a_pitch, whole_text + fitted.padding_gap)
-        if lift := _lift(passage_opinion, whole_text, fitted):
-            lift *= _trust_in_passages(features, counts, fitted)
+    passage_opinion, is_padded, only_covers = 0.0, False, False
+    if passage := worst_passage(of_body, terms, constants):
+        passage_opinion = passage.strength + constants.context_share * context
+        passage_opinion -= constants.passage_threshold
+        is_padded = passage_opinion > max(whole_text + constants.clear_opinion, 0)
+        if lift := _lift(passage_opinion, whole_text, constants):
+            lift *= _trust(features, counts)
             score, whole_text = _with_lift(score, "passage", passage, lift), whole_text + lift
-    document = worst_text(of_documents, terms, counts, context, passage_bonus, constants)
-    only_covers = False
-    if document:
+    if document := worst_text(of_documents, terms, counts, context, constants):
         without_documents = score.total - opinions["files"].bounded
-        only_covers = is_cover(
-            features, without_documents, whole_text, document, constants.documents
-        )
-        if lift := _lift(document.opinion, whole_text, fitted):
+        only_covers = is_cover(features, without_documents, whole_text, document, constants)
+        if lift := _lift(document.opinion, whole_text, constants):
             score = _with_lift(score, "document_text", document, lift)
     fair_total = score.total
+    if fair_total > 0:
+        factor = _calibration(fair_total, features, counts, constants)
+        score, by_sections = score.scaled(factor), by_sections * factor
     if document and (hashes := reported_hashes(features, counts)) is not None:
-        shortfall = max(constants.documents.score_when_known - fair_total, 0)
-        score = score.moved("known_document", hashes * shortfall)
-    if reputation.is_unproven:
-        score = _for_an_unproven_sender(score, constants.senders)
-    elif share := _familiarity(reputation, opinions, constants.senders):
-        lifts = score.weights - by_sections
-        score = score.moved(
-            "known_sender", -share * (_passed_on(features, opinions, by_sections) + lifts)
-        )
+        score = score.moved("known_document", hashes * max(_KNOWN_DOCUMENT - score.total, 0))
+    if reputation.is_unproven and (total := score.total) < 0:
+        score = score.scaled(bounded(total, UNPROVEN_BOUND) / total)
+    elif share := _familiarity(reputation, opinions, constants):
+        score = _for_a_good_sender(score, share, features, opinions, by_sections)
     return Analysis(
-        with_standing(score, features, counts, reputation, acquaintance, constants.terms),
+        with_standing(score, features, counts, reputation, acquaintance),
         fair_total,
         opinions,
         reputation,
-        text,
         passage,
         passage_opinion,
         is_padded,

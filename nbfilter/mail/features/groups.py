@@ -17,6 +17,7 @@ DOCUMENT_BORDER = "document:attached"
 
 Section = Literal["sender", "headers", "label", "opening", "rest", "links", "markup", "files"]
 SECTIONS: tuple[Section, ...] = get_args(Section)
+Worth = Literal["route_worth", "fragment_worth", "document_worth"]
 Tally = Literal["reader_tally", "authentication_tally"]
 
 
@@ -25,8 +26,8 @@ class Group(NamedTuple):
     """The first FEATURE_VERSION that had it."""
     section: Section | None = None
     """Where its features count. Without one, they count only where the scorer asks for them."""
-    worth: float = 1.0
-    """Of each of its features, beside the others in the section. It is fitted."""
+    worth: Worth | None = None
+    """The fitted constant that says how much each of its features counts. None means 1."""
     tally: Tally | None = "reader_tally"
     """What counts the lessons that could have had such features. None takes it that all could."""
 
@@ -37,7 +38,7 @@ class Groups(NamedTuple, Generic[T]):
     sender: Annotated[T, Group(since=1, section="headers", tally=None)]
     """The From address, if there is one."""
     headers: Annotated[T, Group(since=1, section="headers", tally=None)]
-    route: Annotated[T, Group(since=1, section="headers", worth=2.0, tally=None)]
+    route: Annotated[T, Group(since=1, section="headers", worth="route_worth", tally=None)]
     """The words of the Received fields."""
     domain: Annotated[T, Group(since=2, section="headers")]
     """The registered domain of the sender, if there is one."""
@@ -57,11 +58,13 @@ class Groups(NamedTuple, Generic[T]):
     look_alike: Annotated[T, Group(since=3)]
     """The same, of a domain."""
     subject: Annotated[T, Group(since=2, section="label", tally=None)]
-    subject_letters: Annotated[T, Group(since=2, section="label", worth=0.4)]
-    from_letters: Annotated[T, Group(since=2, section="label", worth=0.32)]
+    subject_letters: Annotated[T, Group(since=2, section="label", worth="fragment_worth")]
+    from_letters: Annotated[T, Group(since=2, section="label", worth="fragment_worth")]
     opening_words: Annotated[T, Group(since=1, section="opening", tally=None)]
-    opening_style: Annotated[T, Group(since=1, section="opening", worth=1.4, tally=None)]
-    opening_fragments: Annotated[T, Group(since=1, section="opening", worth=0.54, tally=None)]
+    opening_style: Annotated[T, Group(since=1, section="opening", tally=None)]
+    opening_fragments: Annotated[
+        T, Group(since=1, section="opening", worth="fragment_worth", tally=None)
+    ]
     later_words: Annotated[T, Group(since=1, section="rest", tally=None)]
     document_words: Annotated[T, Group(since=3)]
     """Those that the body does not show. DOCUMENT_BORDER is first, unless all files are damaged.
@@ -71,18 +74,26 @@ class Groups(NamedTuple, Generic[T]):
     unseen_words: Annotated[T, Group(since=2)]
     """Hidden, or shown by only some mail programs. They count only in a passage, never for ham."""
     link_hosts: Annotated[T, Group(since=2, section="links", tally=None)]
-    link_words: Annotated[T, Group(since=2, section="links", worth=0.77)]
-    link_texts: Annotated[T, Group(since=2, section="links", worth=0.81)]
+    link_words: Annotated[T, Group(since=2)]
+    """Retired: only older lessons have any. The words and forms of links' paths."""
+    link_texts: Annotated[T, Group(since=2, section="links")]
     markup: Annotated[T, Group(since=2, section="markup", tally=None)]
-    styles: Annotated[T, Group(since=2, section="markup", worth=1.2)]
-    structure: Annotated[T, Group(since=1, section="markup", worth=1.3, tally=None)]
-    measures: Annotated[T, Group(since=2, section="markup", worth=0.84)]
+    styles: Annotated[T, Group(since=2, section="markup")]
+    structure: Annotated[T, Group(since=1, section="markup", tally=None)]
+    measures: Annotated[T, Group(since=2)]
+    """Retired too: the numbers of words, links and images."""
     document_hosts: Annotated[T, Group(since=3, section="files", tally=None)]
     """Of the documents' links, unless the body has them too."""
-    document_signs: Annotated[T, Group(since=3, section="files", worth=3.0, tally=None)]
-    document_hashes: Annotated[T, Group(since=3, section="files", worth=4.0, tally=None)]
+    document_signs: Annotated[
+        T, Group(since=3, section="files", worth="document_worth", tally=None)
+    ]
+    document_hashes: Annotated[
+        T, Group(since=3, section="files", worth="document_worth", tally=None)
+    ]
     """One for each file."""
-    document_wording: Annotated[T, Group(since=3, section="files", worth=4.0, tally=None)]
+    document_wording: Annotated[
+        T, Group(since=3, section="files", worth="document_worth", tally=None)
+    ]
     """One hash of all that the documents say and link to, but for numbers, if they say enough."""
 
     # The rest are no evidence by themselves, and are not shown. The scorer asks the model about

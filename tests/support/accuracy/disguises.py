@@ -6,6 +6,7 @@ A disguise takes a spam and a supply of innocent text, and gives a new message.
 import html
 import itertools
 import re
+from functools import partial
 from typing import NamedTuple
 
 from nbfilter.mail.content.body import read_body
@@ -140,9 +141,17 @@ def _gibberish(spam, innocent):
 
 
 def _good_words_between(spam, innocent):
-    """Three words of good mail after every six of the pitch, as a pale font would allow."""
+    """Three words of good mail after every six of the pitch."""
     supply = iter(innocent.text(10 * SHORT).split())
     return _interleaved(spam, (" ".join(itertools.islice(supply, 3)) for _ in range(500)), every=6)
+
+
+def _a_word_after_each(spam, innocent, style):
+    """A word of good mail follows every word of the pitch."""
+    fillers = map(html.escape, innocent.text(5 * SHORT).split())
+    pairs = zip(map(html.escape, spam.text.split()), fillers, strict=False)
+    page = " ".join(f'{word} <span style="{style}">{filler}</span>' for word, filler in pairs)
+    return spam._replace(source=page, is_html=True).raw()
 
 
 def _words_spent_early(spam, innocent):
@@ -215,6 +224,8 @@ DISGUISES = {
     "an innocent PDF attached": lambda spam, ham: _with_pdf(spam, documents.pdf_of(ham.text())),
     "reversed text": _reversed,
     "reversed by markup": _reversed_by_markup,
+    "pale 5-pixel words between": partial(_a_word_after_each, style="font-size:5px;color:#ccc"),
+    "legible grey words between": partial(_a_word_after_each, style="font-size:11px;color:#999"),
 }
 
 
@@ -241,3 +252,7 @@ def from_a_stolen_account(spam, ham):
 
 def lengthened(ham, innocent):
     return ham.between(after=innocent.text(LONG)).raw()
+
+
+def with_a_report(ham, innocent):
+    return _with_pdf(ham, documents.pdf_of(innocent.text(3 * SHORT)))

@@ -21,7 +21,7 @@ from tests.support.messages import mail
 
 HAM_LOSS_PERCENT = 0.5
 DEFAULT_THRESHOLD = log_odds(Settings().spam_at)
-_ENRON_USED_FOR_TUNING = 16_000
+ENRON_USED_FOR_TUNING = 16_000
 
 
 class Checkout:
@@ -75,7 +75,7 @@ CORPORA = {
         3000,
     ),
     "enron": (lambda: mail.corpus("enron"), 3000),
-    "enron, later half": (lambda: mail.corpus("enron")[_ENRON_USED_FOR_TUNING:], 3000),
+    "enron, later half": (lambda: mail.corpus("enron")[ENRON_USED_FOR_TUNING:], 3000),
     "commercial": (lambda: mail.corpus("commercial"), 600),
     "erofs": (lambda: mail.corpus("erofs"), 1000),
 }
@@ -116,6 +116,7 @@ def trial(corpus, by_date=False, spams=150, hams=1500, chosen=DISGUISES):
         "plain": [each.raw() for each in stolen],
         "text around": [DISGUISES["text around"](each, innocent) for each in stolen if chosen],
     }
+    awkward["with a long PDF"] = [disguises.with_a_report(n, innocent) for n, *_ in notes if chosen]
     return Trial(messages[:taught], ham, {"plain": spam} | disguised, awkward, stolen)
 
 
