@@ -50,6 +50,8 @@ class Terms(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """It is ham from a mailbox, and was answered or rescued."""
     sponsor: str = ""
     """The hash of the domain whose admin reported in the user's name."""
+    unwanted_by: tuple[str, ...] = ()
+    """The other domains for which a report outweighs this kept ham."""
 
 
 NO_TERMS = Terms()
@@ -199,18 +201,34 @@ def word_of(domain: str, lessons: Sequence[Lesson]) -> Lesson | None:
     return _prevailing(own)
 
 
-def all_counted(lessons: Sequence[Lesson]) -> list[Lesson]:
-    """What a message adds to the counts: the lesson in force, and one for a domain that holds it.
+def _for_domain(lesson: Lesson, domain: str) -> Lesson:
+    packed = lesson.features.of_domain(domain).packed
+    return replace(lesson, packed=packed, terms=Terms(domain, "domain"))
 
-    That has the domain's own features, and adds nothing to the model's totals.
+
+def as_a_domain_sees(site: Counts, its_cells: Cells) -> tuple[Counts, Counts]:
+    """The site's counts less the ham that the domain does not want, and the spam that it holds."""
+    spam = its_cells.copy()
+    spam[:, [HAM, WEIGHTED_HAM]] = 0
+    ham = its_cells - spam
+    left = Counts(site.ham - int(ham[:, HAM].max(initial=0)), site.spam, (site.cells - ham).clip(0))
+    return left, Counts(0, int(spam[:, SPAM].max(initial=0)), spam)
+
+
+def all_counted(lessons: Sequence[Lesson]) -> list[Lesson]:
+    """What a message adds to the counts: the lesson in force, and those for single domains.
+
+    These have the domain's own features, and add nothing to the model's totals.
     """
     counted = [site] if (site := in_force(lessons)) else []
+    if site:
+        counted += [_for_domain(site, domain) for domain in site.terms.unwanted_by]
     held = [lesson for lesson in lessons if lesson.reach == "domain"]
     if first := _prevailing(held):
         reaching = [lesson for lesson in lessons if lesson.reach != "none"]
         for domain in sorted({lesson.terms.domain for lesson in held} - {""}):
             if (word := word_of(domain, reaching)) and word.reach == "domain":
-                counted.append(replace(first, packed=first.features.of_domain(domain).packed))
+                counted.append(_for_domain(first, domain))
     return counted
 
 

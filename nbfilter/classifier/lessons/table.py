@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from nbfilter.classifier.features import SPAM, Counts, Features, Keys, RowFinder, Rows
+from nbfilter.classifier.features import Counts, Features, Keys, RowFinder, Rows
 from nbfilter.classifier.lessons.lesson import (
     NO_TERMS,
     Label,
     Lesson,
     Terms,
     all_counted,
+    as_a_domain_sees,
     by,
     from_mailboxes,
     with_lesson,
@@ -52,8 +53,8 @@ class Table:
         site = self.counts(features)
         if terms.reach != "domain" or not terms.domain:
             return site
-        held = self.counts(features.of_domain(terms.domain)).cells
-        return Counts(site.ham, site.spam + int(held[:, SPAM].max(initial=0)), site.cells + held)
+        site, held = as_a_domain_sees(site, self.counts(features.of_domain(terms.domain)).cells)
+        return Counts(site.ham, site.spam + held.spam, site.cells + held.cells)
 
     def peek(self, features: Features) -> Counts:
         """The same, without making room for the message's features."""
