@@ -33,7 +33,7 @@ TERMS = {
 
 
 def _errors(runs, trials, fitted=FITTED, without=()):
-    """The geometric mean of (1-ROCA)% over the runs, and the mean percentage of disguises missed."""
+    """The geometric mean of the runs' (1-ROCA)%, and the mean percentage of disguises missed."""
     ranking = [one_minus_roca(*objective.scores_of(run, fitted, without)) for run in runs.values()]
     percents = [objective.percents_in(trial, fitted, without) for trial in trials]
     missed = [100 - each[name] for each in percents for name in objective.FLOORS]

@@ -77,9 +77,9 @@ def blocks(heading, language):
     return [dedent(each) for each in re.findall(rf"```{language}\n(.*?) *```", text, re.DOTALL)]
 
 
-def taught(constants=FITTED):
+def taught(constants=FITTED, samples=SAMPLES):
     model = MemoryModel(constants)
-    for label, raw in SAMPLES:
+    for label, raw in samples:
         model.learn((found := read(raw)).id, label, Features.of(found, HASH_KEY))
     return model
 
@@ -103,14 +103,14 @@ def run_changed_copy(folder, diffs, program, given=b""):
 
 
 def test_a_kind_added_by_the_recipe_is_taught_weighed_explained_and_undone(tmp_path):
-    older = taught()
+    older = taught(samples=SAMPLES[::2])  # the others will surprise it, and so get weight
     given = msgspec.msgpack.encode((older.records, SAMPLES, mail.message()))
     diffs = blocks("Adding a kind of feature", "diff")
     done = run_changed_copy(tmp_path, diffs, WITH_THE_NEW_KIND, given)
     assert done.returncode == 0, done.stderr.decode()
     seen = json.loads(done.stdout)
 
-    assert seen["old_scores"] == pytest.approx([score(older, raw) for _, raw in SAMPLES])
+    assert seen["old_scores"] == pytest.approx([score(older, raw) for _, raw in SAMPLES[::2]])
     assert seen["at_first"]["score"] == pytest.approx(
         score(older, b"Importance: High\r\n" + mail.message())
     )
