@@ -5,9 +5,11 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from nbfilter.classifier.lessons.lesson import is_from_mailbox
 from nbfilter.engine.learning.mailboxes import forget_synced
 from nbfilter.engine.learning.reach import CROWD
 from nbfilter.engine.learning.reports import report
+from nbfilter.engine.learning.training import weigh_again
 from nbfilter.mail.reading import read
 from nbfilter.store.users.moves import Move
 from tests.support.engine.audit import check_counts_equal_lessons, stored_counts
@@ -125,15 +127,23 @@ async def test_a_domain_can_junk_what_another_keeps(site, services_with, is_pers
         return newsletter(user if is_personalised else "all@lists.example", issue)
 
     engine, amy, bo = services_with(**CHECKED), "amy@a.example", "bo@b.example"
-    for user in [f"u{number}@b.example" for number in range(8)]:
+    for user in [f"u{number}@b.example" for number in range(CROWD)]:
         site.put(user, copy(user))
     await site.sync(engine)
-    before = await verdict(engine, copy(bo), bo)
+    before, start = await verdict(engine, copy(bo), bo), await stored_counts(engine.store)
     for user in "ann@a.example", "al@a.example":
         await report(engine, read(copy(user), engine.settings()), "spam", user, None)
     await site.sync(engine)
     assert await verdict(engine, copy(bo), bo) == before
     assert [(await verdict(engine, copy(amy, n), amy)).verdict for n in (0, 1)] == ["spam"] * 2
+    await check_counts_equal_lessons(engine.store)
+    for user in "ann@a.example", "al@a.example":
+        await report(engine, read(copy(user)).id, None, user, None)
+    assert await stored_counts(engine.store) == start
+    await report(engine, read(copy(amy), engine.settings()), "spam", amy, None)
+    await weigh_again(engine.store, is_from_mailbox)
+    await forget_synced(engine.store, engine.model_of("u0@b.example"))
+    await check_counts_equal_lessons(engine.store)
 
 
 async def test_our_own_move_teaches_nothing_and_the_users_move_back_is_a_rescue(site, engine):

@@ -2,14 +2,15 @@
 
 On a site with several domains, a verified sender's spam is *held* for the domain that said so,
 until a second domain or the operator agrees. And mail that was merely kept is *outweighed* by a
-report of a near copy: its lesson stays in the record, and counts for nothing.
+report of a near copy: its lesson stays in the record, and counts for nothing. If that report is
+held, another domain's lesson counts on, and is taken off again for the reporter's domain.
 
 Both follow from the records alone. So a review can be repeated, and whatever takes a report away
 also takes away what followed from it. Raises StoreUnavailable.
 """
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain
@@ -24,7 +25,6 @@ from nbfilter.classifier.lessons.lesson import (
     Lesson,
     Reach,
     Terms,
-    by,
     from_mailboxes,
     is_from_mailbox,
     with_lesson,
@@ -79,11 +79,9 @@ async def placed(store: Store, terms: Terms, label: Label | None, lessons: Lesso
     return replace(terms, reach="domain") if is_held else terms
 
 
-def _with_reach(lessons: Lessons, reach_of: Callable[[Lesson], Reach]) -> Lessons:
+def _on_terms(lessons: Lessons, terms_for: Callable[[Lesson], Terms]) -> Lessons:
     """The earliest kept ham of each reach must have features, since the others are bare."""
-    revised = tuple(
-        replace(each, terms=replace(each.terms, reach=reach_of(each))) for each in lessons
-    )
+    revised = tuple(replace(each, terms=terms_for(each)) for each in lessons)
     ham = [each for each in lessons if is_from_mailbox(each) and each.label == "ham"]
     for first in (
         *from_mailboxes("ham", "site", revised)[:1],
@@ -117,8 +115,8 @@ def _held_or_not(lessons: Lessons, is_agreed: bool, are_several: bool) -> Lesson
     may_be_held = all(each.terms.needs_agreement and each.terms.domain for each in spam)
     is_held = may_be_held and (are_several or any(each.reach == "domain" for each in spam))
     reach: Reach = "domain" if is_held and not is_agreed else "site"
-    reporters = {each.reporter for each in spam}
-    return _with_reach(lessons, lambda each: reach if each.reporter in reporters else each.reach)
+    new = {each.reporter: replace(each.terms, reach=reach) for each in spam}
+    return _on_terms(lessons, lambda each: new.get(each.reporter, each.terms))
 
 
 def _is_kept(lesson: Lesson) -> bool:
@@ -132,22 +130,32 @@ def _reports(lessons: Lessons) -> list[Lesson]:
     return [each for each in reports if (word := words[each.terms.domain]) and word.label == "spam"]
 
 
-def _outweighed_or_not(lessons: Lessons, reports: Sequence[Lesson], are_several: bool) -> Lessons:
-    """A report that cannot reach the site outweighs only its own domain's mailboxes."""
-    is_for_all = any(
-        each.reach == "site"
-        or (each.reach == "none" and not (are_several and each.terms.needs_agreement))
-        for each in reports
-    )
-    domains = {each.terms.domain for each in reports}
+def _outweighing(reports: Sequence[Lesson], crowd: Counter[str], are_several: bool) -> set[str]:
+    """The domains for which the reports prevail over the kept copies, or else SITE for all.
 
-    def reach_of(lesson: Lesson) -> Reach:
+    The `crowd` counts those by domain. A report that cannot reach the site faces only its own's.
+    """
+    voices: defaultdict[str, set[str]] = defaultdict(set)
+    for each in reports:
+        would_be_held = each.reach == "none" and are_several and each.terms.needs_agreement
+        is_held = each.reach == "domain" or would_be_held
+        voices[each.terms.domain if is_held else SITE].add(each.voice)
+    if OPERATOR in voices[SITE] or CROWD * len(voices[SITE]) > crowd.total():
+        return {SITE}
+    domains = voices.keys() - {SITE, ""}
+    return {each for each in domains if CROWD * len(voices[each]) > crowd[each]}
+
+
+def _outweighed_or_not(lessons: Lessons, domains: set[str]) -> Lessons:
+    def terms_for(lesson: Lesson) -> Terms:
         if not is_from_mailbox(lesson) or lesson.label == "spam":
-            return lesson.reach
-        is_reported = is_for_all or lesson.terms.domain in domains
-        return "none" if is_reported and _is_kept(lesson) else "site"
+            return lesson.terms
+        against = domains if _is_kept(lesson) else set()
+        if against & {SITE, lesson.terms.domain}:
+            return replace(lesson.terms, reach="none", unwanted_by=())
+        return replace(lesson.terms, reach="site", unwanted_by=tuple(sorted(against)))
 
-    return _with_reach(lessons, reach_of)
+    return _on_terms(lessons, terms_for)
 
 
 def _is_copy(reported: Trace, kept: Trace) -> bool:
@@ -233,26 +241,22 @@ class _Reviewer:
         copies = await self._copies(await self._reported_near(affected))
         lessons = await self._lessons(set(copies).union(*copies.values()))
         reports: defaultdict[Trace, list[Lesson]] = defaultdict(list)
-        crowds: defaultdict[Trace, int] = defaultdict(int)
+        crowds: defaultdict[Trace, Counter[str]] = defaultdict(Counter)
         for reported, its_copies in copies.items():
-            its_reports = _reports(lessons[reported.mail_id])
+            its_reports, sender = _reports(lessons[reported.mail_id]), reported.sketch.sender
             of_sender = [
-                each for each in its_copies if each.sketch.sender == reported.sketch.sender
+                lessons[each.mail_id] for each in its_copies if each.sketch.sender == sender
             ]
-            crowd = sum(_is_kept(each) for one in of_sender for each in lessons[one.mail_id])
+            crowd = Counter(each.terms.domain for each in chain(*of_sender) if _is_kept(each))
             for copy in its_copies:
                 reports[copy] += its_reports
-                crowds[copy] = max(crowds[copy], crowd)
+                crowds[copy] |= crowd
+            await asyncio.sleep(0)
         are_several = await self._store.domains.are_several()
         revisions = {}
         for trace in affected:
-            voices = {each.voice for each in reports[trace]}
-            prevail = by(OPERATOR, reports[trace]) or CROWD * len(voices) > crowds[trace]
-            revisions[trace.mail_id] = partial(
-                _outweighed_or_not,
-                reports=reports[trace] if prevail else [],
-                are_several=are_several,
-            )
+            domains = _outweighing(reports[trace], crowds[trace], are_several)
+            revisions[trace.mail_id] = partial(_outweighed_or_not, domains=domains)
         await self._revise(revisions)
 
 

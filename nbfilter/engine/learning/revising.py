@@ -81,9 +81,10 @@ def features_in(features: Iterable[Features], records: Iterable[Record] = ()) ->
 
 
 def _of_domains(lessons: Sequence[Lesson]) -> list[Features]:
-    held = [lesson for lesson in lessons if lesson.reach == "domain"]
-    domains = {lesson.terms.domain for lesson in held} - {""}
-    return [lesson.features.of_domain(domain) for domain in domains for lesson in held]
+    domains = {lesson.terms.domain for lesson in lessons if lesson.reach == "domain"} - {""}
+    domains.update(*[lesson.terms.unwanted_by for lesson in lessons])
+    full = [lesson.features for lesson in lessons if not lesson.is_bare] if domains else []
+    return [features.of_domain(domain) for domain in domains for features in full]
 
 
 def counted_under(terms: Terms, features: Features) -> list[Features]:

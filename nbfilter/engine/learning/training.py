@@ -14,9 +14,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from nbfilter.classifier.features import Counts, pack
 from nbfilter.classifier.lessons.lesson import (
+    NO_TERMS,
     OPERATOR,
     Label,
     Lesson,
@@ -107,7 +109,7 @@ async def _site_without(store: Store, lessons: Sequence[Lesson]) -> PartialTable
     cells = np.concatenate([counts.cells for counts in pieces])
     table = PartialTable(wanted, pieces[-1]._replace(cells=cells))
     for lesson in lessons:
-        table.revise([lesson], lesson.reporter, None, lesson.features)
+        table.revise([replace(lesson, terms=NO_TERMS)], lesson.reporter, None, lesson.features)
     return table
 
 
@@ -135,8 +137,8 @@ async def weigh_again(store: Store, is_meant: Callable[[Lesson], bool]) -> None:
     table = await _site_without(store, list(lessons.values()))
     changed = []
     for mail_id, old in lessons.items():
-        (new,) = table.revise((), old.reporter, old.label, old.features, old.time, terms=old.terms)
-        if new != old:
+        (new,) = table.revise((), old.reporter, old.label, old.features, old.time)
+        if (new := replace(new, terms=old.terms)) != old:
             changed.append(_Weighed(mail_id, old, new))
     for step in in_steps(changed, lambda weighed: weighed.new.features, FEATURES_A_STEP):
         await _store_weights(store, step)

@@ -217,7 +217,10 @@ def new_version() -> bytes:
 
 
 def _only_removes(change: Change) -> bool:
-    old, new = ([lesson.reach for lesson in each] for each in (change.old.lessons, change.new))
+    old, new = (
+        [(lesson.reach, lesson.terms.unwanted_by) for lesson in each]
+        for each in (change.old.lessons, change.new)
+    )
     return len(new) < len(old) or (len(new) == len(old) and new != old)
 
 

@@ -22,6 +22,7 @@ from nbfilter.classifier.features import (
     pack,
     unpack,
 )
+from nbfilter.classifier.lessons.lesson import as_a_domain_sees
 from nbfilter.classifier.scoring import personal
 from nbfilter.store import SITE
 from nbfilter.store.model import cells, records
@@ -135,10 +136,9 @@ def _with_held(site: Counts, held: list[bytes], features: Features) -> Counts:
     No ham was weighed against them, so for other mail they count only as a user's own do.
     """
     common, rare = held
-    found = cells.counts_from(common, rare, len(site.cells))
-    own = Counts(0, int(found[:, SPAM].max()), found)
-    if found[features.spans.sender].any():
-        return Counts(site.ham, site.spam + own.spam, site.cells + found)
+    site, own = as_a_domain_sees(site, cells.counts_from(common, rare, len(site.cells)))
+    if own.cells[features.spans.sender].any():
+        return Counts(site.ham, site.spam + own.spam, site.cells + own.cells)
     return personal.together(site, own)
 
 
