@@ -20,7 +20,7 @@ def test_the_units_command_reads_mail_that_is_not_its_own(redis):
         for folder in "etc/nbfilter", "etc/systemd/system":
             (top / folder).mkdir(parents=True)
         steps = [
-            *recipes("postfix.md", "1. Install the service"),
+            *recipes("install.md", "With pip"),
             *recipes("postfix.md", "3. Learn from the mailboxes"),
             *recipes("learning.md", "Every night"),
         ]
