@@ -6,6 +6,7 @@ Plain functions of values, with no I/O. They do not fail.
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from nbfilter.classifier.features import Counts
@@ -62,11 +63,9 @@ def original_senders(address: str) -> list[str]:
     return found
 
 
-def _names(*addresses: str) -> frozenset[str]:
-    found: set[str] = set()
-    for address in map(names.normal, addresses):
-        found.update(names.covering(address), names.patterns_matching(address))
-    return frozenset(found)
+@lru_cache(maxsize=256)
+def _names(normal_address: str) -> frozenset[str]:
+    return frozenset([*names.covering(normal_address), *names.patterns_matching(normal_address)])
 
 
 class Author(NamedTuple):
@@ -84,13 +83,13 @@ class Author(NamedTuple):
 
     @classmethod
     def of(cls, sender: Sender, envelope_sender: str) -> "Author":
-        addresses = map(names.normal, (envelope_sender, sender.address))
-        originals = [each for address in addresses for each in original_senders(address)]
+        header, envelope = names.normal(sender.address), names.normal(envelope_sender)
+        hidden = [*sender.co_authors, *original_senders(envelope), *original_senders(header)]
         return cls(
-            _names(sender.address),
-            _names(envelope_sender),
+            _names(header),
+            _names(envelope),
             sender.authentication,
-            _names(*sender.co_authors, *originals),
+            {name for address in hidden for name in _names(names.normal(address))},
             bool(sender.co_authors),
         )
 
@@ -205,14 +204,12 @@ def treatment_for(
     settings: Settings,
 ) -> Treatment:
     """Combine the thresholds, rules and correspondents of one recipient for one message."""
-    layers = [  # the most specific first
-        rules_and_thresholds.thresholds[who]
-        for who in recipient.names
-        if who in rules_and_thresholds.thresholds
-    ]
-    spam_at = next((each.spam_at for each in layers if each.spam_at), settings.spam_at)
-    reject_at = next((each.reject_at for each in layers if each.reject_at), settings.reject_at)
-    mode, mode_for = next(((each.mode, each.who) for each in layers if each.mode), ("filter", ""))
+    spam_at, reject_at, mode, mode_for = settings.spam_at, settings.reject_at, "filter", ""
+    for who in reversed(recipient.names):  # the most specific has the last word
+        if layer := rules_and_thresholds.thresholds.get(who):
+            spam_at, reject_at = layer.spam_at or spam_at, layer.reject_at or reject_at
+            if layer.mode:
+                mode, mode_for = layer.mode, who
     local_part = recipient.names[0].partition("@")[0].partition("+")[0]
     if mode != "filter" or local_part in _NEVER_REJECTED:
         reject_at = None

@@ -7,6 +7,7 @@ notice with links or files of its own, get a lift. A look-alike gets a sign. No 
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Literal
 
 from nbfilter.classifier.features import HAM, SPAM, Counts, Features
@@ -74,14 +75,18 @@ class Expectations:
         self._quoted = [hash_of_id(each, hash_key) for each in quoted_ids]
         enclosed_ids, hosts = (notice.enclosed_ids, notice.leads_to) if notice else ((), ())
         self._named = [*self._quoted, *[hash_of_id(each, hash_key) for each in enclosed_ids]]
-        self._traits = _traits_of(mail.sender.domain, hash_key)
         self._hosts = [_hashed(company_traits(host), hash_key) for host in hosts]
+        self._hash_key = hash_key
+
+    @property
+    def _traits(self) -> Traits[bytes]:
+        return _traits_of(self._sender.domain, self._hash_key)
 
     def sought(self, models: Sequence[str]) -> Sought:
         if not (models and self._settings.correspondent_days):
             return Sought()
         groups = [*self._traits, *self._hosts] if len(models) <= _MAX_USERS_FOR_DOMAINS else []
-        traits = [trait for group in groups for trait in group]
+        traits = list(chain(*groups))
         return Sought([self._author, *self._named], traits, oldest(self._settings), models)
 
     def _cells(self, own: Counts | None, span: slice) -> list[list[int]]:
@@ -134,6 +139,8 @@ class Expectations:
     ) -> Recipient:
         """`of_models` is what Redis found for each of their models."""
         known = {digest: at for found in of_models for digest, at in found.items()}
+        if not (known or self._proven):
+            return Recipient(names)
         if self._is_look_alike(known, names):  # its owner may have read the thread, ids and all
             return Recipient(names, acquaintance="look_alike")
         is_reply = self._author in known and (

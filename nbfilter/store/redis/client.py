@@ -10,10 +10,11 @@ from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
+import hiredis
 from redis import exceptions
 from redis.asyncio import Redis, RedisCluster, Sentinel
 from redis.asyncio.cluster import ClusterNode
-from redis.asyncio.connection import parse_url
+from redis.asyncio.connection import ConnectionPool, parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.cluster import LoadBalancingStrategy
@@ -89,6 +90,20 @@ def _connect(url: str, replicas: bool) -> tuple[Any, Any]:
     return sentinel.master_for(service), sentinel.slave_for(service) if replicas else None
 
 
+async def _exchange(pool: ConnectionPool, command: tuple[Any, ...]) -> Any:
+    """The library's own way encodes each argument in Python, and a verdict has dozens."""
+    connection = await pool.get_connection()
+
+    async def attempt() -> Any:
+        await connection.send_packed_command(hiredis.pack_command(command))
+        return await connection.read_response()
+
+    try:
+        return await connection.retry.call_with_retry(attempt, lambda _: connection.disconnect())
+    finally:
+        await pool.release(connection)
+
+
 def _is_only_slow(error: Exception) -> bool:
     """One of the library's own timers ran out, or somebody's script is taking seconds."""
     return isinstance(error, exceptions.TimeoutError) or str(error).startswith("BUSY ")
@@ -129,6 +144,8 @@ class Client:
     async def _execute(self, client: Any, *command: Any, **options: Any) -> Any:
         """After a failover, the address in the URL may lead to another server than it did."""
         try:
+            if command[0] == "EVALSHA" and not self.is_cluster:
+                return await _exchange(client.connection_pool, command)
             return await client.execute_command(*command, **options)
         except _NOT_THE_PRIMARY:
             if self.is_cluster:  # its nodes redirect us
