@@ -64,18 +64,10 @@ def bucket_numbers(features: Keys, buckets: int) -> Keys:
     return np.where(numbers < buckets, numbers, numbers & np.uint64((span - 1) // 2))
 
 
-def _widened(rare_counts: NDArray[Any]) -> Cells:
-    return np.concatenate([rare_counts["lessons"], rare_counts["weighted"]], axis=1, dtype=np.int64)
-
-
-def counts_from(common: bytes, rare: bytes, features: int) -> Cells:
-    """From the two strings of read.lua. Each has zeros for the features that it lacks, or is ''."""
-    if not common:
-        return np.zeros((features, *CELL["counts"].shape), np.int64)
-    counts: Cells = np.frombuffer(common, CELL)["counts"].astype(np.int64)
-    if rare:
-        counts += _widened(np.frombuffer(rare, _RARE_COUNTS))
-    return counts
+def counts_from(stored: bytes, features: int) -> Cells:
+    """From read.lua, which gives '' for an empty model."""
+    found: Cells = np.frombuffer(stored or bytes(features * CELL_BYTES), CELL)["counts"]
+    return found.astype(np.int64)
 
 
 class StoredCells(NamedTuple):
@@ -91,7 +83,7 @@ class StoredCells(NamedTuple):
         """Each is joined end to end."""
         common, entries = np.frombuffer(common_cells, CELL), np.frombuffer(buckets, _ENTRY)
         rare = np.zeros(len(entries), CELL)
-        rare["counts"] = _widened(entries["counts"])
+        rare["counts"] = np.hstack([entries["counts"]["lessons"], entries["counts"]["weighted"]])
         rare["first_epoch"], rare["latest_epoch"] = entries["first_epoch"], entries["latest_epoch"]
         features = unpack(common_features + entries["feature"].tobytes())
         is_rare = np.arange(len(features)) >= len(common)

@@ -31,9 +31,9 @@ from nbfilter.store.redis import keys, scripts
 from nbfilter.store.redis.client import Client
 from nbfilter.store.users.rules import Question
 
-_SLOTS = 1 << 17
-_NO_KEY = 1 << 63
-_MOST_LESSONS = np.iinfo(np.uint8).max
+_SLOTS = 1 << 18
+_TAG = 4
+"""The column that follows a cell's, so that a feature costs one fetch from memory."""
 
 NEWEST_RECORDS_BYTES = 128 * 1024
 """So much of a user's records stands in for the user's counts once those have been pruned."""
@@ -47,52 +47,49 @@ class _Lookup(NamedTuple):
     missing: Rows
 
 
-def _slots(keys: Keys) -> Rows:
-    return keys.astype(np.intp) & (_SLOTS - 1)
+def _slots_and_tags(keys: Keys) -> tuple[Rows, Rows]:
+    """A tag tells apart the features of one slot. An empty slot has 0."""
+    higher_bits, slots = np.divmod(keys.astype(np.intp), _SLOTS)
+    return slots, higher_bits + 1
 
 
 class CountCache:
-    """Each feature has one possible slot, so the size is fixed: 3.3 MB.
+    """Each feature has one possible slot, so the size is fixed: 5.2 MB.
 
     A feature does not push out one with more lessons, which is likelier to be wanted again.
     """
 
     def __init__(self) -> None:
         self._version = b""
-        self._keys = np.full(_SLOTS, _NO_KEY, np.uint64)
-        self._cells = np.zeros((_SLOTS, 4), np.uint32)
-        self._lessons = np.zeros(_SLOTS, np.uint8)
+        self._rows = np.zeros((_SLOTS, _TAG + 1), np.uint32)
 
     def look_up(self, keys: Keys) -> _Lookup:
-        slots = _slots(keys)
-        missing = (self._keys.take(slots) != keys).nonzero()[0]
-        return _Lookup(self._version, self._cells.take(slots, axis=0).astype(np.int64), missing)
+        slots, tags = _slots_and_tags(keys)
+        rows = self._rows.take(slots, axis=0)
+        missing = (rows[:, _TAG] != tags).nonzero()[0]
+        return _Lookup(self._version, rows[:, :_TAG].astype(np.int64), missing)
 
     def add(self, version: bytes, keys: Keys, cells: Cells) -> None:
         if version != self._version:
             self._version = version
-            self._keys.fill(_NO_KEY)
-            self._lessons.fill(0)
-        slots, lessons = _slots(keys), np.minimum(cells[:, HAM] + cells[:, SPAM], _MOST_LESSONS)
-        admitted = (lessons >= self._lessons.take(slots)).nonzero()[0]
-        self._keys[slots.take(admitted)] = keys.take(admitted)
-        # Of two features with one slot, only one is in it.
-        won = (self._keys.take(slots) == keys).nonzero()[0]
-        slots = slots.take(won)
-        self._cells[slots], self._lessons[slots] = cells.take(won, axis=0), lessons.take(won)
+            self._rows.fill(0)
+        slots, tags = _slots_and_tags(keys)
+        rows = self._rows.take(slots, axis=0)
+        is_admitted = cells[:, HAM] + cells[:, SPAM] >= rows[:, HAM] + rows[:, SPAM]
+        rows[:, :_TAG], rows[:, _TAG] = cells, tags
+        self._rows[slots[is_admitted]] = rows[is_admitted]
 
 
 class _ModelReply(NamedTuple):
     ham: int
     spam: int
     version: bytes
-    common_cells: bytes
-    rare_counts: bytes
+    stored_cells: bytes
     newest_records: list[bytes]
     """Only of a model that has faded."""
 
     def cells(self, features: int) -> Cells:
-        return cells.counts_from(self.common_cells, self.rare_counts, features)
+        return cells.counts_from(self.stored_cells, features)
 
     def counts(self, wanted: Keys) -> Counts:
         found = self.cells(len(wanted))
@@ -126,8 +123,8 @@ class _Request(NamedTuple):
 class _Reply(NamedTuple):
     models: list[_ModelReply]
     raw_answer: list[Any]
-    held: list[bytes]
-    """The common cells and the rare counts of a domain's features, or nothing."""
+    held: bytes
+    """The cells of a domain's features, or nothing."""
 
 
 def _with_held(site: Counts, held: list[bytes], features: Features) -> Counts:

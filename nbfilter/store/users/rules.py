@@ -57,7 +57,7 @@ class Question(NamedTuple):
     def encode(self) -> bytes:
         hashes, traits, since, users = self.sought
         names = tuple(self.recipient_names), tuple(self.sender_names)  # packed in one step each
-        return for_lua([len(users), *names, list(hashes), list(traits), since])
+        return for_lua([len(users), *names, list(hashes), b"".join(traits), since])
 
 
 class Answer(NamedTuple):

@@ -11,30 +11,27 @@
 local expected_key, newest_records_bytes, all_features, cached_version, uncached_features,
   domain_signs, domain_features, question = unpack(ARGV)
 local KEYS_A_MODEL, KEYS_A_USER = 4, 2
-local RARE_COUNTS_BYTES = 6  -- of an entry, between its feature and its epochs
-local NO_CELL, NO_RARE_COUNTS = string.rep('\0', CELL_BYTES), string.rep('\0', RARE_COUNTS_BYTES)
+local TRAIT_BYTES = 5
+local RARE_COUNTS = '<BBHH'  -- of an entry, between its feature and its epochs
+local NO_CELL = string.rep('\0', CELL_BYTES)
 local MOST_RECORDS = 300  -- pruning protects no more, since each costs it size.py's overhead
 
--- The counts of all the features, of which only those in these rows may be rare.
-local function rare_counts_of(counts, features, rows)
-  local found = {}
-  for row = 1, #features do found[row] = NO_RARE_COUNTS end
-  if #rows > 0 then
-    local _, buckets = fetch_buckets(counts, features, rows)
-    for i = 1, #rows do
-      local row, bucket = rows[i], buckets[i]
-      local at = bucket and find_entry(bucket, features[row])
-      if at then
-        found[row] = sub(bucket, at + FEATURE_BYTES, at + FEATURE_BYTES + RARE_COUNTS_BYTES - 1)
-      end
+local function fill_in_rare(counts, features, rows, cells)
+  local _, buckets = fetch_buckets(counts, features, rows)
+  for i = 1, #rows do
+    local row, bucket = rows[i], buckets[i]
+    local at = bucket and find_entry(bucket, features[row])
+    if at then
+      local ham, spam, weighted_ham, weighted_spam =
+        unpack_struct(RARE_COUNTS, bucket, at + FEATURE_BYTES)
+      cells[row] = pack_struct(CELL, ham, spam, weighted_ham, weighted_spam, 0, 0)
     end
   end
-  return table.concat(found)
 end
 
--- Two strings with a place for every feature: the cells of common ones, and rare ones' counts.
+-- A cell for every feature, end to end. Only their counts are meant.
 local function cells_of(counts_key, packed)
-  local counts, common, rare = open_counts(counts_key), {}, {}
+  local counts, parts = open_counts(counts_key), {}
   for skipped = 0, #packed / FEATURE_BYTES - 1, FIELDS_A_CALL do
     local features, other_rows, others = next_features(packed, skipped), {}, 0
     local cells = redis.call('HMGET', counts_key, unpack(features))
@@ -44,10 +41,12 @@ local function cells_of(counts_key, packed)
         cells[row], other_rows[others] = NO_CELL, row
       end
     end
-    common[#common + 1] = table.concat(cells)
-    if counts.rare_features > 0 then rare[#rare + 1] = rare_counts_of(counts, features, other_rows) end
+    if others > 0 and counts.rare_features > 0 then
+      fill_in_rare(counts, features, other_rows, cells)
+    end
+    parts[#parts + 1] = table.concat(cells)
   end
-  return table.concat(common), table.concat(rare)
+  return table.concat(parts)
 end
 
 local function newest_records(lessons, times)
@@ -78,13 +77,15 @@ end
 
 local function known_to(correspondents, domains, hashes, traits, since)
   local known = {}
+  if redis.call('EXISTS', correspondents, domains) == 0 then return known end
   for at, time in ipairs(redis.call('ZMSCORE', correspondents, unpack(hashes))) do
     if time and tonumber(time) >= since then known[#known + 1] = {hashes[at], tonumber(time)} end
   end
   if #traits > 0 then  -- a domain is its traits, one after another, and their time does not matter
     local kept = table.concat(redis.call('ZRANGEBYSCORE', domains, since, '+inf'))
-    for _, trait in ipairs(traits) do
-      if string.find(kept, trait, 1, true) then known[#known + 1] = {trait, since} end
+    for last = TRAIT_BYTES, #traits, TRAIT_BYTES do
+      local trait = sub(traits, last - TRAIT_BYTES + 1, last)
+      if find(kept, trait, 1, true) then known[#known + 1] = {trait, since} end
     end
   end
   return known
@@ -115,16 +116,16 @@ for k = 1, model_keys, KEYS_A_MODEL do
     return redis.error_reply('STALEKEY')
   end
   ham, spam = tonumber(ham) or 0, tonumber(spam) or 0
-  local common, rare = '', ''
+  local cells = ''
   if ham + spam > 0 then
     local is_cached = is_first and version == cached_version
-    common, rare = cells_of(counts_key, is_cached and uncached_features or all_features)
+    cells = cells_of(counts_key, is_cached and uncached_features or all_features)
   end
   local records = has_faded and newest_records(lessons, times) or {}
-  models[#models + 1] = {ham, spam, version or '', common, rare, records}
+  models[#models + 1] = {ham, spam, version or '', cells, records}
 end
-local held = {}
-if domain_signs ~= '' and string.find(table.concat({cells_of(KEYS[2], domain_signs)}), '%Z') then
-  held = {cells_of(KEYS[2], domain_features)}
+local held = ''
+if domain_signs ~= '' and find(cells_of(KEYS[2], domain_signs), '%Z') then
+  held = cells_of(KEYS[2], domain_features)
 end
 return {models, answer, held}
