@@ -1,16 +1,40 @@
-"""The CPU for one verdict over HTTP: nbfilter beside Rspamd's Bayes, each with its Redis."""
+"""The CPU for one verdict over HTTP: nbfilter beside Rspamd, each with its Redis."""
 
 import argparse
+import ctypes
 import random
 import shutil
+import socketserver
 import statistics
 import subprocess
+import threading
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import dns.message
+import dns.rcode
+
 from benchmarks import load, peers
 from benchmarks.newsletters import newsletter
+from tests.support.basics import until
 from tests.support.messages import mail
+
+CLONE_NEWNET = 0x40000000
+
+
+class NoSuchName(socketserver.DatagramRequestHandler):
+    def handle(self):
+        answer = dns.message.make_response(dns.message.from_wire(self.packet), True)
+        answer.set_rcode(dns.rcode.NXDOMAIN)
+        self.wfile.write(answer.to_wire())
+
+
+def leave_the_network():
+    """From now on there is only a loopback of our own, with a DNS server that knows no name."""
+    assert ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0, "this needs root"
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    server = socketserver.UDPServer(("127.0.0.1", 53), NoSuchName)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
 class RspamdInChroot(peers.Rspamd):
@@ -32,6 +56,27 @@ class RspamdInChroot(peers.Rspamd):
         shutil.rmtree(self._home_inside)
 
 
+class RspamdAsPackaged(RspamdInChroot):
+    """With all its rules and modules. They ask other hosts, so call leave_the_network first."""
+
+    def launch(self, command):
+        files = {
+            "conf": '.include "$CONFDIR/rspamd.conf"',
+            "local.d/redis.conf": f'servers = "127.0.0.1:{self.redis.port}";',
+            "local.d/options.inc": 'dns { nameserver = ["127.0.0.1"]; }',
+            "override.d/worker-controller.inc": f'bind_socket = "127.0.0.1:{self.port}";',
+        }
+        for unused in "normal", "proxy", "fuzzy":  # the controller gives verdicts too
+            files[f"override.d/worker-{unused}.inc"] = "enabled = false;"
+        for name, text in files.items():
+            (self.home / name).parent.mkdir(exist_ok=True)
+            (self.home / name).write_text(text)
+        places = [f"--var={name}={self.home}" for name in ("RUNDIR", "LOGDIR", "LOCAL_CONFDIR")]
+        super().launch([*command, *places])
+        log = self._home_inside / "rspamd.log"  # it is slower until it has compiled its rules
+        until(lambda: "regexps has been loaded" in log.read_text(), 600)
+
+
 def kinds_of_mail(count):
     real, dice = load.real_mail(), random.Random(1)
     short = [raw for raw in real if len(raw) < 4000]
@@ -43,8 +88,9 @@ def kinds_of_mail(count):
     }
 
 
-def start_rspamd(stack, root):
-    rspamd = stack.enter_context(closing(RspamdInChroot(root) if root else peers.Rspamd()))
+def start_rspamd(stack, root, as_packaged):
+    in_chroot = RspamdAsPackaged if as_packaged else RspamdInChroot
+    rspamd = stack.enter_context(closing(in_chroot(root) if root else peers.Rspamd()))
     for label, raw in mail.corpus("spamassassin"):
         rspamd.teach(raw, label == "spam", 0)
     assert rspamd.score(next(raw for label, raw in mail.corpus("spamassassin") if label == "spam"))
@@ -56,11 +102,16 @@ def start_rspamd(stack, root):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rspamd-root", type=Path, help="run Rspamd in this chroot; needs root")
+    parser.add_argument("--as-packaged", action="store_true", help="all its rules, not only Bayes")
     parser.add_argument("--messages", type=int, default=900, help="in a round; fewer if large")
     parser.add_argument("--rounds", type=int, default=5, help="the median is shown")
     arguments = parser.parse_args()
+    if arguments.as_packaged:
+        if not arguments.rspamd_root:
+            parser.error("--as-packaged needs --rspamd-root")
+        leave_the_network()
     with ExitStack() as stack:
-        rspamd = start_rspamd(stack, arguments.rspamd_root)
+        rspamd = start_rspamd(stack, arguments.rspamd_root, arguments.as_packaged)
         sink = stack.enter_context(load.bare("sink"))
         daemon, proxy = stack.enter_context(load.nbfilter(sink.port))
         ours = proxy._replace(port=daemon.http_port, protocol=load.Classify)
