@@ -60,16 +60,17 @@ class RspamdAsPackaged(RspamdInChroot):
     """With all its rules and modules. They ask other hosts, so call leave_the_network first."""
 
     def launch(self, command):
+        packaged = (self._root / "etc/rspamd/rspamd.conf").read_text()
+        self.port = 11334  # the controller's, which gives verdicts too
         files = {
-            "conf": '.include "$CONFDIR/rspamd.conf"',
+            "conf": packaged.replace("localhost", "127.0.0.1"),  # the root may lack /etc/hosts
             "local.d/redis.conf": f'servers = "127.0.0.1:{self.redis.port}";',
             "local.d/options.inc": 'dns { nameserver = ["127.0.0.1"]; }',
-            "override.d/worker-controller.inc": f'bind_socket = "127.0.0.1:{self.port}";',
+            "local.d/worker-normal.inc": "enabled = false;",
+            "local.d/worker-proxy.inc": "enabled = false;",
         }
-        for unused in "normal", "proxy", "fuzzy":  # the controller gives verdicts too
-            files[f"override.d/worker-{unused}.inc"] = "enabled = false;"
+        (self.home / "local.d").mkdir()
         for name, text in files.items():
-            (self.home / name).parent.mkdir(exist_ok=True)
             (self.home / name).write_text(text)
         places = [f"--var={name}={self.home}" for name in ("RUNDIR", "LOGDIR", "LOCAL_CONFDIR")]
         super().launch([*command, *places])

@@ -127,13 +127,12 @@ class _Reply(NamedTuple):
     """The cells of a domain's features, or nothing."""
 
 
-def _with_held(site: Counts, held: list[bytes], features: Features) -> Counts:
+def _with_held(site: Counts, held: bytes, features: Features) -> Counts:
     """As if they were the site's lessons, for a sender whom the domain has reported.
 
     No ham was weighed against them, so for other mail they count only as a user's own do.
     """
-    common, rare = held
-    site, own = as_a_domain_sees(site, cells.counts_from(common, rare, len(site.cells)))
+    site, own = as_a_domain_sees(site, cells.counts_from(held, len(site.cells)))
     if own.cells[features.spans.sender].any():
         return Counts(site.ham, site.spam + own.spam, site.cells + own.cells)
     return personal.together(site, own)
