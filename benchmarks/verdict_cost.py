@@ -57,21 +57,15 @@ class RspamdInChroot(peers.Rspamd):
 
 
 class RspamdAsPackaged(RspamdInChroot):
-    """With all its rules and modules. They ask other hosts, so call leave_the_network first."""
+    """With all its rules and modules, but only our one worker. Call leave_the_network first."""
 
     def launch(self, command):
-        packaged = (self._root / "etc/rspamd/rspamd.conf").read_text()
-        self.port = 11334  # the controller's, which gives verdicts too
-        files = {
-            "conf": packaged.replace("localhost", "127.0.0.1"),  # the root may lack /etc/hosts
-            "local.d/redis.conf": f'servers = "127.0.0.1:{self.redis.port}";',
-            "local.d/options.inc": 'dns { nameserver = ["127.0.0.1"]; }',
-            "local.d/worker-normal.inc": "enabled = false;",
-            "local.d/worker-proxy.inc": "enabled = false;",
-        }
-        (self.home / "local.d").mkdir()
-        for name, text in files.items():
-            (self.home / name).write_text(text)
+        config, local = self.home / "conf", self.home / "local.d"
+        packaged = (self._root / "etc/rspamd/rspamd.conf").read_text().partition('\nworker "')[0]
+        config.write_text("".join([packaged, *config.read_text().partition('\nworker "')[1:]]))
+        local.mkdir()
+        (local / "redis.conf").write_text(f'servers = "127.0.0.1:{self.redis.port}";')
+        (local / "options.inc").write_text('dns { nameserver = ["127.0.0.1"]; }')
         places = [f"--var={name}={self.home}" for name in ("RUNDIR", "LOGDIR", "LOCAL_CONFDIR")]
         super().launch([*command, *places])
         log = self._home_inside / "rspamd.log"  # it is slower until it has compiled its rules

@@ -8,9 +8,9 @@ from operator import itemgetter
 
 from nbfilter.engine.services import Services
 from nbfilter.engine.users import canonical
+from nbfilter.mail.replies import SentMessage, as_sent
 from nbfilter.rules.domains import kept_traits
 from nbfilter.rules.names import normal, untagged
-from nbfilter.rules.replies import SentMessage, as_sent
 from nbfilter.settings.schema import Settings
 from nbfilter.store.recent.batches import HOUR_SECONDS
 from nbfilter.store.users import correspondents as stored

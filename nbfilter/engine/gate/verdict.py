@@ -14,9 +14,10 @@ from nbfilter.engine.gate.expected import LIFTS, Expectations, Proven
 from nbfilter.engine.gate.result import Result
 from nbfilter.engine.services import Services
 from nbfilter.engine.users import addressees_of_all, domain_of
+from nbfilter.mail.parse.headers import split_fields
 from nbfilter.mail.reading import Mail
+from nbfilter.mail.replies import quoted_ids, return_path
 from nbfilter.rules import names
-from nbfilter.rules.replies import quoted_ids, return_path
 from nbfilter.rules.treatment import (
     Author,
     Recipient,
@@ -45,7 +46,8 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, raw: bytes, envelope_sender: str = "", at_delivery: bool = False) -> "Origin":
-        return cls(envelope_sender or return_path(raw), quoted_ids(raw), at_delivery=at_delivery)
+        quoted = quoted_ids(split_fields(raw)[0])
+        return cls(envelope_sender or return_path(raw), quoted, at_delivery=at_delivery)
 
 
 UNKNOWN_ORIGIN = Origin()

@@ -5,21 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nbfilter.mail.parse.addresses import mailbox
-from nbfilter.mail.parse.headers import (
-    MAX_HEADER_BYTES,
-    QUOTED,
-    Field,
-    first,
-    split_fields,
-    without_comments,
-)
+from nbfilter.mail.parse.headers import QUOTED, Field, first, split_fields, without_comments
 from nbfilter.mail.parse.text import decode
 
 _MAX_QUOTED_IDS = 10
 """From each of the two headers."""
 _ID = re.compile(rb"<([^<>]{1,998}+)>")
 _ADDRESSEE = re.compile(rf'(?>{QUOTED}|[^",;])++')
-_BLANK_LINE = re.compile(rb"\n\r?\n")
 _RETURN_PATH = re.compile(rb"return-path:[ \t]*+<([^<>\r\n]{1,320}+)>", re.IGNORECASE)
 _AUTOMATIC = {
     "auto-submitted": re.compile(rb"(?!no\b)"),  # RFC 3834
@@ -51,20 +43,17 @@ def _ids(value: bytes) -> list[bytes]:
     return _ID.findall(unfolded) or ([unfolded] if b"@" in unfolded else [])
 
 
-def quoted_ids(raw: bytes) -> list[bytes]:
+def quoted_ids(fields: Sequence[Field]) -> list[bytes]:
     """The Message-IDs of the messages that this one follows. Most mail has none.
 
     A message with several authors follows nothing: our servers may have checked another of them.
     """
-    blank = _BLANK_LINE.search(raw, 0, MAX_HEADER_BYTES)
-    header = b"\n" + raw[: blank.start() if blank else MAX_HEADER_BYTES].lower()
-    if b"\nin-reply-to" not in header and b"\nreferences" not in header:
+    answered, earlier = (_ids(first(fields, name)) for name in ("in-reply-to", "references"))
+    if not (answered or earlier):
         return []
-    fields, _ = split_fields(raw)
     authors = [value for name, value in fields if name == "from"]
     if len(authors) != 1 or mailbox(authors[0]).has_company:
         return []
-    answered, earlier = (_ids(first(fields, name)) for name in ("in-reply-to", "references"))
     return list(dict.fromkeys(answered[:_MAX_QUOTED_IDS] + earlier[-_MAX_QUOTED_IDS:]))
 
 
