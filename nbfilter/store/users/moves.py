@@ -5,7 +5,7 @@ noted before it is made, so a crash cannot hide one.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
 import msgspec
 from msgspec.structs import replace
@@ -70,6 +70,18 @@ class Moves:
             if overruled_too or not move.is_overruled
             for name in (move.copy_id, move.id)
         }
+
+    async def all(self) -> AsyncIterator[tuple[str, Move]]:
+        """Each with its user's model."""
+        async for names in self._client.scan(keys.moves("*")):
+            for name in names:
+                model = name.decode().removeprefix(keys.moves(""))
+                for stored in await self._client.call("HVALS", name):
+                    yield model, _decoded(stored)
+
+    async def add_unless_known(self, model: str, move: Move) -> None:
+        """For an import, since a move that is here already is the later one."""
+        await self.change(model, move.id, lambda now: now or move)
 
     async def change(
         self, model: str, mail_id: str, changed: Callable[[Move | None], Move | None]
