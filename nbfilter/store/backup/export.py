@@ -23,6 +23,7 @@ from nbfilter.store.backup.lines import (
     LedgerLine,
     Line,
     ModelLine,
+    MoveLine,
     PendingLine,
     RecordLine,
     RulesLine,
@@ -102,6 +103,8 @@ async def _lines(store: Store) -> AsyncIterator[Line]:
         yield line
     for token in await store.tokens.all():
         yield TokenLine(token)
+    async for user, move in store.moves.all():
+        yield MoveLine(user, move)
     for user in await store.users():
         async for line in _held(store, user, _model_lines(store, user)):
             yield line
@@ -123,6 +126,8 @@ class _Stager:
 
     def __init__(self, staging: Staging, stored_key: bytes) -> None:
         self._staging, self._stored_key = staging, stored_key
+        self.moves: list[MoveLine] = []
+        """They are not staged, since they join the live ones."""
 
     async def _start_model(self, line: ModelLine) -> None:
         if line.name in self._staging.models:
@@ -162,6 +167,8 @@ class _Stager:
         elif isinstance(line, LedgerLine):
             name = self._staging.models[SITE].ledgers
             await self._staging.write("HSET", name, line.user, msgspec.msgpack.encode(line.ledger))
+        elif isinstance(line, MoveLine):
+            self.moves.append(line)
         elif isinstance(line, RulesLine):
             name = self._staging.models[SITE].rules
             await self._staging.write("HSET", name, *rules.fields_and_values(line.rules))
@@ -207,6 +214,8 @@ async def read_export(store: Store, file: IO[bytes]) -> None:
             await staging.check()
             for user in staging.models.keys() - {SITE}:
                 await store.votes.note_active(user)
+            for each in stager.moves:
+                await store.moves.add_unless_known(each.user, each.move)
         except Full as error:
             raise NoRoom from error
         await _swap_in(store, staging)

@@ -20,6 +20,7 @@ from nbfilter.store.model.cells import CELL_BYTES
 from nbfilter.store.redis.opening import HASH_KEY_BYTES
 from nbfilter.store.store import Note
 from nbfilter.store.users.ledgers import Ledger
+from nbfilter.store.users.moves import Move
 from nbfilter.store.users.tokens import StoredToken
 
 VERSION = FORMAT
@@ -87,6 +88,11 @@ class LedgerLine(Line):
     ledger: Ledger
 
 
+class MoveLine(Line):
+    user: Annotated[str, Meta(pattern="^[0-9a-f]{20}$")]
+    move: Move
+
+
 class RulesLine(Line):
     rules: Annotated[list[Rule], Meta(min_length=1)]
 
@@ -109,6 +115,7 @@ _BODY = msgspec.json.Decoder(
     | RecordLine
     | PendingLine
     | LedgerLine
+    | MoveLine
     | RulesLine
     | ThresholdsLine
     | TokenLine
