@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 import urllib.request
 import zipfile
 from pathlib import Path
@@ -28,7 +29,7 @@ def test_the_readme_takes_a_newcomer_to_a_tagged_message(tmp_path):
     ) as daemon:
         try:
             assert b"delivered to this Maildir" in daemon.stderr.readline()
-            steps = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+            *_, steps = re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "README.md").read_text())
             steps = steps.replace(".venv/bin/nbfilter", " ".join(COMMAND)).replace(
                 "10025", str(port)
             )
@@ -72,3 +73,8 @@ def test_the_wheel_runs_outside_the_checkout_with_all_its_files(tmp_path, redis)
         True,
         True,
     )
+
+
+def test_the_debian_package_has_the_projects_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert (ROOT / "debian/changelog").read_text().startswith(f"nbfilter ({version}) ")
