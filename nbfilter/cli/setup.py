@@ -54,6 +54,7 @@ def _learn(plan: Plan) -> list[str]:
 
 def _carry_out(plan: Plan, made: Changes) -> list[str]:
     """Returns what sync said. Mail reaches nbfilter only once that has learned."""
+    plan.machine.postfix.check()  # with a fault that is not ours, it could not be rolled back
     is_resumed, must_learn, probe = made.is_unfinished, plan.must_learn, Probe(plan)
     learned = []
     with made.all_or_nothing(partial(show, error=True)):

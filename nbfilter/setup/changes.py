@@ -89,7 +89,7 @@ class Place:
     def put_in_force(self) -> None:
         """Check what was written, and only then have the server take it in."""
 
-    def without_ours(self, key: str, now: Value, ours: Value) -> Value:
+    def without_ours(self, key: str, now: Value, before: Value, ours: Value) -> Value:
         """What is to stay of a value that the postmaster has changed since we wrote `ours`."""
         return now
 
@@ -265,7 +265,7 @@ class Changes:
             return now
         if now in record.ours:
             return record.before
-        return place.without_ours(key, now, record.ours[-1])
+        return place.without_ours(key, now, record.before, record.ours[-1])
 
     def make(self, place: Place, values: Mapping[str, Value]) -> None:
         """Only inside `all_or_nothing`."""

@@ -129,7 +129,7 @@ class Dovecot(Files):
         if self.is_running():
             self.doveadm("reload")
 
-    def without_ours(self, key: str, now: Value, ours: Value) -> Value:
+    def without_ours(self, key: str, now: Value, before: Value, ours: Value) -> Value:
         if key == self._main and isinstance(now, File):
             return replace(now, content=now.content.replace(_INCLUDE, b""))
         return now
@@ -367,7 +367,7 @@ class Dovecot(Files):
         files: dict[str, Value] = {
             str(self.folder / name): File(text.encode()) for name, text in texts.items()
         }
-        if (self.pipe_folder / HOOK).resolve() != hook.resolve():
+        if self.pipe_folder.resolve() != hook.parent.resolve():
             files[str(self.pipe_folder / HOOK)] = File(bytes(hook), is_link=True)
         main = self.read(self._main)
         if main and not (self.is_connected_by_hand or main.content.endswith(_INCLUDE)):

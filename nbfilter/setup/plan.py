@@ -211,7 +211,7 @@ class Plan:
         own = dict(_HOOK_SETTING.findall(_LOCAL_HOOK.read_text() if _LOCAL_HOOK.exists() else ""))
         own["URL"] = re.sub(r"//(0\.0\.0\.0|\[::\])", "//127.0.0.1", str(http))
         text = _HOOK_SETTING.sub(lambda line: f"{line[1]}={own.get(line[1], line[2])}", shipped)
-        is_packaged = text == shipped and _PACKAGED_HOOK.exists() and not _LOCAL_HOOK.exists()
+        is_packaged = text == shipped and _PACKAGED_HOOK.exists()
         return _PACKAGED_HOOK if is_packaged else _LOCAL_HOOK, text
 
     def _report_token(self) -> File:
@@ -255,6 +255,8 @@ class Plan:
         files: dict[str, Value] = {}
         if hook == _LOCAL_HOOK:
             files[str(hook)] = File(text.encode(), 0o755)
+        elif _LOCAL_HOOK.exists():  # an earlier release's, which would hide the package's
+            files[str(_LOCAL_HOOK)] = File(bytes(hook), is_link=True)
         if not self.sync_variables:
             files[str(_SYNC_ENV)] = File(
                 f"SYNC_OPTIONS={shlex.join(self.mailbox_options)}\n".encode()
@@ -335,7 +337,7 @@ class Plan:
         for name, value in settings.items():
             yield f"Set {name} = {value} in {self.machine.settings.path}, to {_WHY_SET[name]}."
         if settings.get("shadow") == "true":
-            yield "In shadow mode nbfilter only adds a header, and its verdicts have no effect."
+            yield "In shadow mode nbfilter only adds a header, and the other filter decides."
         if unit_files:
             yield f"Write what reports and the units need, in {_folders_of(unit_files)}."
         if self.must_learn:

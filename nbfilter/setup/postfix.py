@@ -22,6 +22,7 @@ PEOPLE_UIDS = range(1000, 60000)
 _MILTERS = "smtpd_milters"
 _WHILE_DOWN = "default_action=accept,connect_timeout=5s,command_timeout=5s,content_timeout=20s"
 _ITEM = re.compile(r"(?:\$?\{[^{}]*(?:\{[^{}]*\}[^{}]*)*\}|[^\s,{}])+")
+_INET = re.compile(r"inet:([^\s,}]+)")
 _TEXT_TABLE = re.compile(r"(?:proxy:)?(?:hash|btree|lmdb|cdb|dbm|texthash):(/.+)")
 _SUBMISSION_PORTS = ("submission", "submissions", "smtps", "587", "465")
 _DOVECOT_LDA = re.compile(r"dovecot-lda|dovecot/deliver")
@@ -34,7 +35,8 @@ def items(value: str) -> list[str]:
 
 def _without_spaces(value: str) -> str:
     """`postconf` writes none into master.cf."""
-    return re.sub(r"[\s,]*([={},])[\s,]*", r"\1", ",".join(value.split())).replace("}{", "},{")
+    tight = (re.sub(r"(?<=[={])\s+|\s+(?=[=}])", "", item) for item in items(value))
+    return re.sub(r"[\s,]+", ",", ",".join(tight))
 
 
 def _is_loopback(host: str) -> bool:
@@ -111,16 +113,21 @@ class Postfix(Place):
         for flags, arguments in batches.items():
             run("postconf", *self._where, flags, *arguments)
 
-    def put_in_force(self) -> None:
+    def check(self) -> None:
         run("postfix", *self._where, "check")
+
+    def put_in_force(self) -> None:
+        self.check()
         if self.is_running():
             run("postfix", *self._where, "reload")
 
-    def without_ours(self, key: str, now: Value, ours: Value) -> Value:
-        if not (key.endswith(_MILTERS) and isinstance(now, str)):
+    def without_ours(self, key: str, now: Value, before: Value, ours: Value) -> Value:
+        """Our milter is known by its address, since the postmaster may have given it options."""
+        is_way_back = "/" in key and before is None
+        if is_way_back or not (key.endswith(_MILTERS) and isinstance(now, str)):
             return now
-        addresses = re.findall(r"inet:([^\s,}]+)", "".join(items(str(ours))[-1:]))
-        doors = [Endpoint.parse(address, "milter") for address in addresses]
+        added = set(_INET.findall(str(ours))) - set(_INET.findall(str(before)))
+        doors = [Endpoint.parse(address, "milter") for address in added]
         kept = [each for each in items(now) if not any(_leads_to(each, door) for door in doors)]
         return now if kept == items(now) else ", ".join(kept)
 
@@ -210,7 +217,7 @@ class Postfix(Place):
 
         It would also bounce mail that needs SMTPUTF8, so Postfix must no longer ask for that.
         """
-        for name in "mailbox_transport_maps", "mailbox_command_maps", "transport_maps":
+        for name in "mailbox_transport_maps", "mailbox_command_maps":
             if self.value(name) and LMTP_SOCKET not in self.value(name):
                 raise NotUnderstood(f"Postfix chooses the way of delivery by {name}")
         people = "[^:]*:[^:]*:([1-9][0-9]{3}|[1-5][0-9]{4}):"  # PEOPLE_UIDS, in /etc/passwd
@@ -298,8 +305,6 @@ class Postfix(Place):
             own = f"{server.name}/{_MILTERS}"
             key = _MILTERS if self.read(own) is None else own
             written = self.read(key) or ""
-            if f"${_MILTERS}" in re.sub("[{(]", "", written):
-                key, written = _MILTERS, self.read(_MILTERS) or ""
             if not _leads_to(self.value(_MILTERS, server), door):
                 written = f"{written}, {self._milter_entry(door, shadow)}".lstrip(", ")
             elif renew and not door.path:

@@ -1,4 +1,7 @@
-"""The package in a fresh Debian, under a real systemd. Building both needs the package indexes."""
+"""The package over an earlier release and after a backup, in a Debian with a real systemd.
+
+Building both needs the package indexes. test_setup.py has the rest of the package's life.
+"""
 
 import json
 import re
@@ -11,13 +14,15 @@ import pytest
 
 from tests.support import releases
 from tests.support.basics import ROOT
-from tests.support.servers.debian import RELEASES, Debian, package
+from tests.support.messages import mail
+from tests.support.servers.debian import Debian, package
 from tests.support.servers.mail_servers import recipes
 
 pytestmark = pytest.mark.trial
 
 SETTINGS = "/etc/nbfilter/nbfilter.toml"
 TRAIN = "nbfilter train --spam /srv/samples/spam.mbox --ham /srv/samples/ham.mbox"
+SERVERS = "postconf -n; doveconf -n"
 DAEMON = "systemctl show --property MainPID --value nbfilter"
 
 
@@ -31,44 +36,6 @@ def verdict_on_new_spam(machine):
         "--data-binary @/srv/samples/new-spam.eml http://127.0.0.1:8725/v1/classify"
     )
     return json.loads(answer)["verdict"]
-
-
-@pytest.mark.parametrize("release", RELEASES)
-def test_install_upgrade_remove_and_purge(release):
-    with Debian(release) as machine:
-        shutil.copytree(ROOT / "samples", machine.root / "srv/samples")
-        servers = machine.shell("postconf -n; doveconf -n")
-        machine.install(package())
-        assert machine.shell("postconf -n; doveconf -n") == servers
-        enabled = machine.shell("systemctl list-unit-files --state enabled --no-legend 'nbfilter*'")
-        assert re.findall(r"nbfilter\S*", enabled) == ["nbfilter.service"]
-        assert machine.shell(f"stat -c '%a %U %G' {SETTINGS}") == "640 root nbfilter\n"
-        assert SETTINGS in machine.shell("dpkg-query -W -f '${Conffiles}' nbfilter")
-        assert "mailboxes" in machine.shell("zcat /usr/share/man/man1/nbfilter-sync.1.gz")
-        completed = machine.shell(
-            "bash -c '. /usr/share/bash-completion/completions/nbfilter; "
-            "COMP_WORDS=(nbfilter doc) COMP_CWORD=1; _nbfilter_completion $0; echo $COMPREPLY' "
-            "nbfilter"
-        )
-        assert completed == "doctor\n"
-
-        machine.shell(f"{TRAIN}; echo 'spam_at = 0.8' >>{SETTINGS}")
-        learned, daemon = lessons(machine), machine.shell(DAEMON)
-        assert verdict_on_new_spam(machine) == "spam"
-        machine.install(package())
-        assert machine.shell(DAEMON) not in (daemon, "0\n")
-        assert "spam_at = 0.8" in machine.shell("nbfilter config")
-        assert (lessons(machine), verdict_on_new_spam(machine)) == (learned, "spam")
-
-        machine.shell("apt-get remove --yes nbfilter")
-        assert machine.shell(DAEMON) == "0\n"
-        assert not (machine.root / "usr/lib/nbfilter").exists()
-        machine.shell(f"test -s {SETTINGS} -a -d /var/lib/nbfilter/redis")
-        machine.shell("apt-get purge --yes nbfilter")
-        assert (
-            machine.shell("find /etc /var/lib /var/spool /var/backups /usr -name '*nbfilter*'")
-            == ""
-        )
 
 
 def install_with_pip(machine, checkout):
@@ -90,9 +57,24 @@ def install_with_pip(machine, checkout):
     machine.shell("cd /srv\n" + recipe[recipe.index("ln -sf") :])
 
 
+def connect_by_hand(machine):
+    """By the manual of the release in /srv."""
+    machine.add_virtual_users([("ham", mail.NEW_HAM)])
+    pages = "".join(page.read_text() for page in (machine.root / "srv/docs").glob("*.md"))
+    blocks = re.findall(r"```sh\n(.*?)```", pages, re.DOTALL)
+    (dovecot,) = (block for block in blocks if "99-nbfilter.conf" in block)
+    dovecot = dovecot.removeprefix("apt-get install dovecot-lmtpd dovecot-sieve\n")
+    machine.shell(f"echo 'milter = \"127.0.0.1:10027\"' >>{SETTINGS}")
+    machine.shell(
+        "postconf smtpd_milters=inet:127.0.0.1:10027; postfix reload; cd /srv\n" + dovecot
+    )
+
+
 def test_it_takes_over_release_1_1_with_its_data(tmp_path):
     with Debian("bookworm") as machine:
         install_with_pip(machine, releases.check_out("1.1", tmp_path))
+        connect_by_hand(machine)
+        servers = machine.shell(SERVERS)
         machine.shell(f"{TRAIN}; echo 'spam_at = 0.8' >>{SETTINGS}")
         edited = "/etc/systemd/system/nbfilter-sync.timer"
         machine.shell(f"sed s/03:00/04:00/ /srv/systemd/nbfilter-sync.timer >{edited}")
@@ -107,6 +89,14 @@ def test_it_takes_over_release_1_1_with_its_data(tmp_path):
         unit = machine.shell("systemctl show --property FragmentPath,UnitFileState nbfilter")
         assert "FragmentPath=/lib/systemd/" in unit
         assert "UnitFileState=enabled" in unit
+
+        assert "connected by hand" in machine.shell("nbfilter setup --yes")
+        assert machine.shell(SERVERS) == servers
+        assert (
+            machine.shell("readlink /usr/local/bin/nbfilter-report") == "/usr/bin/nbfilter-report\n"
+        )
+        newest = (ROOT / "config/dovecot/report-ham.sieve").read_text()
+        assert machine.shell("cat /etc/dovecot/nbfilter/report-ham.sieve") == newest
 
 
 def test_the_nightly_backup_restores_the_site_on_a_new_machine(tmp_path):

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.basics import ROOT, until
+from tests.support.messages.maildirs import Maildirs, spread
 from tests.support.servers.mail_servers import needs
 
 RELEASES = ["bookworm", "trixie"]
@@ -31,6 +32,55 @@ mkdir "$group"
         --private-network --register no --keep-unit --console pipe --link-journal no) || true
 find "$group" -depth -type d -delete
 """
+
+
+_VIRTUAL_USERS = """
+useradd --uid 5000 --home /var/vmail vmail
+chown -R vmail: /var/vmail
+for user in /var/vmail/example.org/*; do
+    echo "${user##*/}@example.org:{PLAIN}secret:5000:5000::$user::"
+done >/etc/dovecot/users
+sed -i 's/^!include auth-system/#&/' /etc/dovecot/conf.d/10-auth.conf
+echo 'sales@example.org user1@example.org' >/etc/postfix/virtual
+postmap /etc/postfix/virtual
+postconf virtual_mailbox_domains=example.org virtual_alias_maps=hash:/etc/postfix/virtual \\
+    virtual_transport=lmtp:unix:private/dovecot-lmtp
+systemctl restart dovecot
+postfix reload
+"""
+_LMTP = """
+service lmtp {
+  unix_listener /var/spool/postfix/private/dovecot-lmtp {
+    user = postfix
+  }
+}
+"""
+_MAILDIRS = {
+    "bookworm": """
+        mail_location = maildir:~/Maildir
+        passdb {
+          driver = passwd-file
+          args = /etc/dovecot/users
+        }
+        userdb {
+          driver = passwd-file
+          args = /etc/dovecot/users
+        }
+    """,
+    "trixie": """
+        mail_driver = maildir
+        mail_path = ~/Maildir
+        mail_inbox_path =
+        passwd_file_path = /etc/dovecot/users
+        passdb passwd-file {
+        }
+        userdb passwd-file {
+        }
+        protocol lmtp {
+          auth_username_format = %{user | lower}
+        }
+    """,
+}
 
 
 def _once(name, command):
@@ -53,7 +103,7 @@ class Debian:
     def __init__(self, release):
         needs("mmdebstrap", "systemd-nspawn", "nsenter", root=True)
         _once(release, ["scripts/make-debian-root", release])
-        self._folder = Path(tempfile.mkdtemp(prefix="nbf-"))
+        self.release, self._folder = release, Path(tempfile.mkdtemp(prefix="nbf-"))
         for name in "upper", "work", "root":
             (self._folder / name).mkdir()
         installed, name = (ROOT / ".servers" / release).resolve(), self._folder.name
@@ -104,6 +154,14 @@ class Debian:
     def install(self, deb):
         shutil.copy(deb, self.root / "srv")
         return self.shell(f"apt-get install --yes --reinstall /srv/{os.path.basename(deb)}")
+
+    def add_virtual_users(self, labelled, settings=""):
+        """Ten at example.org, with this mail in Maildirs. `settings` are more for Dovecot."""
+        spread(Maildirs(self.root / "var/vmail"), labelled)
+        (self.root / "etc/dovecot/local.conf").write_text(
+            _MAILDIRS[self.release] + _LMTP + settings
+        )
+        self.shell(_VIRTUAL_USERS)
 
     def __enter__(self):
         return self
