@@ -245,7 +245,8 @@ class Postfix(Place):
         origin = self.value("myorigin")
         if origin.startswith("/") and Path(origin).is_file():  # as Debian has it
             origin = Path(origin).read_text(errors="replace").strip()
-        main = [each for each in (self.value("mydomain"), origin) if each in names]
+        own = self.value("mydomain"), origin.partition(".")[2], origin
+        main = [each for each in own if each in names]
         return [each for each in dict.fromkeys(main + names) if not each.startswith("localhost.")]
 
     def forwards(self, address: str, is_local: bool) -> bool:

@@ -115,7 +115,9 @@ def connect_a_bare_machine_and_undo_it(machine):
 
 
 def connect_a_site_in_shadow_mode_and_leave_that(machine):
-    machine.add_virtual_users(mail.shuffled("spamassassin")[:MESSAGES], SITES_SIEVE[machine.release])
+    machine.add_virtual_users(
+        mail.shuffled("spamassassin")[:MESSAGES], SITES_SIEVE[machine.release]
+    )
     (machine.root / "srv/last.sieve").write_text(FILING.replace("X", "Sitewide"))
     own = machine.root / "var/vmail/example.org/user2/.dovecot.sieve"
     own.write_text(FILING.replace("X", "Personal"))
