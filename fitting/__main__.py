@@ -18,8 +18,8 @@ from nbfilter.classifier.scoring.constants import Constants
 START = Constants(**json.loads(Path(__file__).with_name("start.json").read_text()))
 """Where the search begins: what earlier searches found, rounded."""
 OF_USERS = ("rarity_power", "pull_starts", "pull_width", "chance_share", "sender_bonus")
-SEED, POPULATION, GENERATIONS, GENERATIONS_FOR_USERS = 1, 16, 80, 12
-FIRST_STEP = 0.04
+SEED, POPULATION, GENERATIONS, GENERATIONS_FOR_USERS = 1, 16, 60, 12
+FIRST_STEP = 0.025
 """Of a constant's logarithm. Those that act as exponents, or nearly so, take a third of it."""
 _TOUCHY = ("balance_power", "common_discount", "passage_power")
 _PRICE_OF_MOVING = 0.2

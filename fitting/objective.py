@@ -14,6 +14,7 @@ from fitting.replay import Model, Pool, pool_of
 from nbfilter.classifier.features import Features
 from nbfilter.classifier.memory import HASH_KEY
 from nbfilter.classifier.scoring.reputation import TAGGED, USUALLY
+from nbfilter.classifier.scoring.verdict import log_odds
 from nbfilter.evaluation.online import Teacher, one_minus_roca, threshold_for
 from nbfilter.helpers.reader import read_here
 from nbfilter.mail.reading import read
@@ -36,6 +37,8 @@ TAGGING = {"spamassassin": 4, "early enron": 4, "first thousand": 2, "first hund
 """The weights of runs' mistakes at the default threshold, where a ham is worth nine spams."""
 MOST_HAM_TAGGED = 0.24
 """Percent of spamassassin's, once the model has settled."""
+REJECTING = 0.02
+"""The cost, in any run, of a percent of ham that a `reject_at` of 0.99 would turn away."""
 
 TRIALS = ("spamassassin", "its subjects and bodies", "enron", "commercial", "enron, later half")
 FLOORS = {
@@ -191,6 +194,7 @@ def costs(all_runs, trials, fitted):
         found["ranking"] += 0.4 * excess + 4 * _past(excess + 0.03, 0.02)
         mistakes = 100 - percent_over(spam, TAGGED) + USUALLY * percent_over(ham, TAGGED)
         found["tagging"] += TAGGING.get(name, 0) * mistakes / 100
+        found["tagging"] += REJECTING * percent_over(ham, log_odds(0.99))
         if name == "spamassassin":
             settled = ham[np.count_nonzero(~given[0].is_spam[:_SETTLED]) :]
             found["tagging"] += 8 * _past(percent_over(settled, TAGGED) - MOST_HAM_TAGGED, 0.01)
