@@ -18,11 +18,11 @@ from nbfilter.classifier.scoring.constants import Constants
 START = Constants(**json.loads(Path(__file__).with_name("start.json").read_text()))
 """Where the search begins: what earlier searches found, rounded."""
 OF_USERS = ("rarity_power", "pull_starts", "pull_width", "chance_share", "sender_bonus")
-SEED, POPULATION, GENERATIONS, GENERATIONS_FOR_USERS = 1, 16, 60, 12
-FIRST_STEP = 0.025
+SEED, POPULATION, GENERATIONS, GENERATIONS_FOR_USERS = 1, 16, 40, 12
+FIRST_STEP = 0.02
 """Of a constant's logarithm. Those that act as exponents, or nearly so, take a third of it."""
 _TOUCHY = ("balance_power", "common_discount", "passage_power")
-_PRICE_OF_MOVING = 0.2
+_PRICE_OF_MOVING = 1.0
 """Of the square of that logarithm's change. It holds a constant that the mail says little about."""
 
 _costs = None

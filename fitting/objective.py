@@ -37,7 +37,7 @@ TAGGING = {"spamassassin": 4, "early enron": 4, "first thousand": 2, "first hund
 """The weights of runs' mistakes at the default threshold, where a ham is worth nine spams."""
 MOST_HAM_TAGGED = 0.24
 """Percent of spamassassin's, once the model has settled."""
-REJECTING = 0.02
+REJECTING = 0.05
 """The cost, in any run, of a percent of ham that a `reject_at` of 0.99 would turn away."""
 
 TRIALS = ("spamassassin", "its subjects and bodies", "enron", "commercial", "enron, later half")
@@ -202,7 +202,7 @@ def costs(all_runs, trials, fitted):
         percents = percents_in(given, fitted)
         for name, floors in FLOORS.items():
             loss = floors[column] - percents[name]
-            found["disguises"] += 0.001 * loss + 0.03 * _past(loss - 1, 0.7)
+            found["disguises"] += 0.001 * loss + 0.03 * _past(loss - 1, 0.7) + _past(loss - 3, 0.1)
         found["awkward ham"] += 0.002 * sum(
             percents[name] * AWKWARD_HAM.get(name, 0) for name in percents
         )

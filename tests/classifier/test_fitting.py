@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from fitting.__main__ import START, minimise
 from fitting.replay import Model, pool_of
 from nbfilter.classifier.features import Features
 from nbfilter.classifier.memory import HASH_KEY, MemoryModel
@@ -13,6 +14,16 @@ from nbfilter.classifier.scoring.weighted import analyse
 from nbfilter.helpers.reader import read_here
 from tests.support.accuracy.disguises import DISGUISES, Innocent, Message, quoting
 from tests.support.messages import mail
+
+
+def test_the_search_is_seeded_and_moves_only_the_constants_that_it_is_given():
+    def costs(fitted):
+        return {"distance": abs(fitted.margin - 5) + abs(fitted.damping - 22)}
+
+    first, second = (minimise(costs, START, ["margin", "damping"], 20, 1) for _ in range(2))
+    assert first == second == START._replace(margin=first.margin, damping=first.damping)
+    assert (first.margin, first.damping) == pytest.approx((5, 22), abs=0.1)
+    assert len(FITTED) <= 40
 
 
 @pytest.mark.trial

@@ -11,6 +11,7 @@ from nbfilter.classifier.lessons.lesson import OPERATOR
 from nbfilter.classifier.lessons.table import Table
 from nbfilter.classifier.memory import HASH_KEY
 from nbfilter.classifier.scoring.verdict import decide
+from nbfilter.classifier.scoring.weighted import analyse
 from nbfilter.mail.reading import read
 from nbfilter.settings.schema import Settings
 from tests.support.messages import mail
@@ -97,6 +98,32 @@ def test_nonsense_between_its_words_does_not_thin_a_pitch_out(site):
     words = site.bad().split()
     thinned = " ".join(f"{word} {site.dice.randbytes(30).hex(' ', 4)}" for word in words)
     assert site.score(f"{site.good(300)} {thinned}") > 1
+
+
+@pytest.mark.parametrize("style", ["font-size:5px;color:#ccc", "font-size:9px;color:#bbb"])
+def test_faint_good_words_between_its_words_do_not_thin_a_pitch_out(site, style):
+    pairs = zip(site.bad().split(), site.good(50).split(), strict=True)
+    page = " ".join(f'{word} <span style="{style}">{filler}</span>' for word, filler in pairs)
+    verdict = site.verdict(site.message(page, make=mail.html))
+    assert verdict.verdict == "spam"
+    assert dict(verdict.parts)["text"] > 2
+
+
+def test_calibration_waits_for_lessons_of_mail_with_results(site):
+    text = site.bad(1)
+
+    def gain(dmarc):
+        features = site.features(site.message(text, "a@gmail.com", dmarc))
+        analysis = analyse(features, site.table.peek(features))
+        assert analysis.fair_total > 0
+        return analysis.score.total - analysis.fair_total
+
+    assert gain(None) > 0.1
+    assert gain("pass") == pytest.approx(0)
+    for _ in range(15):
+        site.teach(site.message(site.good(), dmarc="pass"), "ham")
+        site.teach(site.message(site.bad(), dmarc="pass"), "spam")
+    assert gain("pass") > 0.1
 
 
 def test_unseen_words_count_for_spam_and_never_for_ham(site):

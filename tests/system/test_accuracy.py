@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from nbfilter.evaluation.online import one_minus_roca
+from nbfilter.evaluation.online import one_minus_roca, run_online
 from tests.support.accuracy import evasion, trials
 from tests.support.daemon import run
 from tests.support.messages import mail
@@ -31,8 +31,8 @@ def test_spamassassin():
     results = trials.online("spamassassin")
     assert trials.misranked(results) <= 0.04
     spam, ham = trials.tagged_percent(results[1000:])
-    assert spam >= 92
-    assert ham <= 0.1
+    assert spam >= 97
+    assert ham <= 0.25
     assert trials.misranked(trials.online("spamassassin", "noisy")) <= 0.20
     assert trials.misranked(trials.online("spamassassin", "errors")) <= 0.25
     assert trials.after_ten_and_ten(draws=3) <= 3.5
@@ -40,7 +40,15 @@ def test_spamassassin():
 
 
 def test_commercial():
-    assert trials.misranked(trials.online("commercial")) <= 0.75
+    assert trials.misranked(trials.online("commercial")) <= 0.70
+
+
+def test_modern_spam_is_tagged_by_a_young_model():
+    spam, ham = trials.tagged_percent(
+        list(run_online(trials.stream("erofs")[:600], "all", trials.DEFAULTS))[100:]
+    )
+    assert spam >= 90
+    assert ham <= 0.5
 
 
 def test_enron():
@@ -50,6 +58,7 @@ def test_enron():
 
 def test_padding_does_not_pay_and_does_not_poison():
     chosen = "text around", "hidden text", "pitch seems hidden", "copied headers"
+    chosen += ("pale 5-pixel words between",)
     given = evasion.trial("spamassassin", spams=40, hams=600, chosen=chosen)
     with closing(evasion.Checkout()) as nbfilter:
         figures = evasion.figures(nbfilter, given._replace(lessons=given.lessons[:1000]))
