@@ -6,7 +6,7 @@ Some bytes take very long, so the daemon and the commands call `read` only in a 
 import dataclasses
 import hashlib
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -30,6 +30,7 @@ from nbfilter.mail.parse.addresses import registered_domain
 from nbfilter.mail.parse.headers import Field, authored, first, split_fields
 from nbfilter.mail.parse.mime import Part, split_message
 from nbfilter.mail.parse.text import header_text, is_wide
+from nbfilter.mail.replies import quoted_ids
 from nbfilter.mail.sender.authentication import overlooked_fields
 from nbfilter.mail.sender.author import NOBODY, Sender, sender_of
 from nbfilter.mail.sender.hops import DELIVERED, Handover
@@ -63,6 +64,8 @@ class Mail:
     """Ids that it may have had before something rewrote it. Nothing vouches for them."""
     notice: Notice | None = None
     """Set if it is a bounce or an automatic reply that names a message."""
+    quoted_ids: Sequence[bytes] = ()
+    """The Message-IDs of the messages that it follows."""
 
     def __reduce__(self) -> tuple[Callable[..., "Mail"], tuple[object, ...]]:
         """The features come back from a helper as one string, which is much quicker."""
@@ -197,6 +200,7 @@ def read(
         sequence,
         seen.claimed_ids,
         notice_of(raw, all_fields, structure, depth),
+        quoted_ids(all_fields),
     )
 
 
