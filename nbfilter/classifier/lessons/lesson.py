@@ -2,7 +2,7 @@
 
 There are three ranks: the operator's report, users' reports, which are their votes, and what
 `sync` found in users' mailboxes. Among those of one rank, the majority's earliest is counted.
-That is among the lessons that reach the site. One that is held counts for its domain alone.
+That is among the lessons that reach the site. A confined one counts for its domain alone.
 
 A lesson is integer deltas to counts. Its record keeps them, so it can be taken away exactly.
 """
@@ -52,6 +52,10 @@ class Terms(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """The hash of the domain whose admin reported in the user's name."""
     unwanted_by: tuple[str, ...] = ()
     """The other domains for which a report outweighs this kept ham."""
+    day: int = 0
+    """On which this mail from a mailbox arrived, counted from 1970."""
+    is_over_limit: bool = False
+    """It is a report of spam past the daily limit, and so has no reach."""
 
 
 NO_TERMS = Terms()
@@ -207,7 +211,7 @@ def _for_domain(lesson: Lesson, domain: str) -> Lesson:
 
 
 def as_a_domain_sees(site: Counts, its_cells: Cells) -> tuple[Counts, Counts]:
-    """The site's counts less the ham that the domain does not want, and the spam that it holds."""
+    """The site's counts less the ham that the domain does not want, and its confined spam."""
     spam = its_cells.copy()
     spam[:, [HAM, WEIGHTED_HAM]] = 0
     ham = its_cells - spam
@@ -223,10 +227,10 @@ def all_counted(lessons: Sequence[Lesson]) -> list[Lesson]:
     counted = [site] if (site := in_force(lessons)) else []
     if site:
         counted += [_for_domain(site, domain) for domain in site.terms.unwanted_by]
-    held = [lesson for lesson in lessons if lesson.reach == "domain"]
-    if first := _prevailing(held):
+    confined = [lesson for lesson in lessons if lesson.reach == "domain"]
+    if first := _prevailing(confined):
         reaching = [lesson for lesson in lessons if lesson.reach != "none"]
-        for domain in sorted({lesson.terms.domain for lesson in held} - {""}):
+        for domain in sorted({lesson.terms.domain for lesson in confined} - {""}):
             if (word := word_of(domain, reaching)) and word.reach == "domain":
                 counted.append(_for_domain(first, domain))
     return counted

@@ -49,12 +49,12 @@ class Table:
         return Counts(self.ham, self.spam, self._cells.take(rows, axis=0))
 
     def counts_under(self, terms: Terms, features: Features) -> Counts:
-        """What a lesson on these terms is weighed against: a held one, with its domain's too."""
+        """What a lesson on these terms is weighed against: if confined, its domain's too."""
         site = self.counts(features)
         if terms.reach != "domain" or not terms.domain:
             return site
-        site, held = as_a_domain_sees(site, self.counts(features.of_domain(terms.domain)).cells)
-        return Counts(site.ham, site.spam + held.spam, site.cells + held.cells)
+        site, own = as_a_domain_sees(site, self.counts(features.of_domain(terms.domain)).cells)
+        return Counts(site.ham, site.spam + own.spam, site.cells + own.cells)
 
     def peek(self, features: Features) -> Counts:
         """The same, without making room for the message's features."""
