@@ -5,7 +5,7 @@ A request names only a message. Which mailboxes there are is for the operator's 
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing
+from contextlib import AbstractAsyncContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -55,6 +55,11 @@ class Run:
         self._done_before: list[CopyResult] = []
         """A run that was killed has left no results."""
         self._has_worked, self._failed_logins = False, 0
+        self._needs_turn = not dry_run and any(each.needs_login for each in mailboxes)
+
+    def _alone(self) -> AbstractAsyncContextManager[None]:
+        """Two runs could each copy a message over IMAP. In a Maildir, one rename would fail."""
+        return self._services.store.moves.turn().held() if self._needs_turn else nullcontext()
 
     def _note(
         self, user: str, mail_id: str, outcome: Outcome, folder: str = "", is_read: bool = False
@@ -117,8 +122,9 @@ class Run:
             try:
                 if not self._has_worked and self._failed_logins >= _FAILURES_TO_GIVE_UP:
                     raise BadInput(f"{mailbox.user}: not tried, since the first logins all failed")
-                with closing(mailbox):
-                    await self._search(user, mailbox, wanted, is_expected=not strays)
+                async with self._alone():
+                    with closing(mailbox):
+                        await self._search(user, mailbox, wanted, is_expected=not strays)
             except BadInput as error:
                 failures.append(str(error))
                 self._failed_logins += mailbox.needs_login

@@ -10,8 +10,11 @@ from functools import partial
 
 import pytest
 
+from nbfilter.errors import StoreUnavailable
 from nbfilter.retraction.imap import MovableImap
+from nbfilter.retraction.run import retract_wave
 from nbfilter.sources.folder_roles import FolderRoles
+from nbfilter.store.users import ledgers
 from tests.support.basics import free_port, until
 from tests.support.clients.smtp import send
 from tests.support.daemon import run
@@ -158,6 +161,22 @@ def test_the_folder_that_the_server_marks_is_junk_and_else_one_is_made(redis, ke
             site.retract(site.passed(raw, user.partition("@")[0]))
             assert list(held(imap, "INBOX", f"INBOX.{junk}")) == [f"INBOX.{junk}"]
             assert own or [name for *_, name in imap.list_sub_folders()] == ["INBOX.Junk"]
+
+
+def test_a_second_run_does_not_touch_a_mailbox_while_one_is_at_work(redis, keep, monkeypatch):
+    async def during_another_run(services):
+        async with services.store.moves.turn().held():
+            await retract_wave(services, mail_id, site.mailboxes())
+
+    dovecot = keep(Dovecot())
+    site, raw, imap = site_on(dovecot, redis), phish("ann"), logged_in(dovecot, ANN)
+    mail_id = site.passed(raw, "ann")
+    imap.append("INBOX", stamped(raw))
+    monkeypatch.setattr(ledgers, "LONGEST_WAIT_SECONDS", 0)
+    with pytest.raises(StoreUnavailable, match="another retract"):
+        site.do(during_another_run)
+    assert held(imap) == {"INBOX": [set()]}
+    assert site.retract(mail_id) == {"ann": "moved"}
 
 
 def test_every_store_is_reached_and_a_failing_mailbox_stops_no_other(redis, keep, authority):

@@ -1,6 +1,7 @@
 """Which copies `retract` finds and moves, and what it does to a Maildir."""
 
 import gzip
+import io
 import itertools
 import os
 import shutil
@@ -15,6 +16,7 @@ from nbfilter.retraction import maildir
 from nbfilter.retraction.maildir import MovableMaildir
 from nbfilter.sources.folder_roles import FolderRoles
 from nbfilter.sources.mailboxes.maildir import find_maildirs
+from nbfilter.store.backup.export import read_export, write_export
 from nbfilter.store.redis import keys
 from tests.support.daemon import run
 from tests.support.messages import mail
@@ -296,6 +298,16 @@ def test_a_kill_at_any_step_loses_and_doubles_nothing(site, boxes, killed_undo, 
         site.retract(mail_id, undo=True)
         assert files(boxes.root) == before, step
     assert step > 5
+
+
+def test_moves_teach_nothing_and_can_be_undone_after_an_import(site, boxes, redis):
+    mail_id, file = deliver(site, boxes, "ann"), io.BytesIO()
+    site.retract(mail_id)
+    site.do(lambda services: write_export(services.store, file))
+    redis.client.flushall()
+    site.do(lambda services: read_export(services.store, io.BytesIO(file.getvalue())))
+    assert site.do(boxes.sync).learned.total() == 0
+    assert site.retract(mail_id, undo=True) == {"ann": "restored"}
 
 
 def test_a_rescue_that_only_sync_sees_counts_and_is_not_retracted_again(site, boxes):

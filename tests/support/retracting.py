@@ -12,6 +12,7 @@ from nbfilter.engine.gate.verdict import result_for
 from nbfilter.mail.reading import read
 from nbfilter.retraction.run import retract_wave, undo_wave
 from nbfilter.settings.schema import Settings
+from nbfilter.store.redis import keys
 from nbfilter.store.users.moves import Moves
 from tests.support.messages import mail
 
@@ -40,6 +41,7 @@ class Site:
     """`mailboxes` makes them anew for each run."""
 
     def __init__(self, redis, mailboxes):
+        self.redis = redis
         self.settings, self.mailboxes = replace(Settings(), redis=redis.url), mailboxes
 
     def do(self, work):
@@ -75,6 +77,7 @@ class Site:
         if child := os.fork():
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             assert status in (0, -signal.SIGKILL)
+            self.redis.client.delete(keys.RETRACTION_TURN)  # rather than wait until it lapses
             return bool(status)
         left, has_changed = step, False
 

@@ -69,25 +69,24 @@ class Ledger(msgspec.Struct):
 
 
 class Turn:
-    """The right to change the ledgers and the mailboxes' lessons, which one run has at a time.
+    """The right of one run at a time: to change the ledgers and their lessons, or to move mail.
 
     Every save checks it in the same step, so a run that was replaced overwrites nothing.
     """
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, key: str, command: str) -> None:
         self._client, self._run = client, secrets.token_hex(16)
+        self._key, self._command = key, command
 
     async def _ask(self, action: str, *ledger: str | bytes) -> bool:
         arguments = action, self._run, TURN_SECONDS, *ledger
-        return bool(
-            await self._client.run(scripts.SYNC_TURN, [keys.SYNC_TURN, _LEDGERS], *arguments)
-        )
+        return bool(await self._client.run(scripts.SYNC_TURN, [self._key, _LEDGERS], *arguments))
 
     async def _keep(self, *ledger: str | bytes) -> None:
         if not await self._ask("keep", *ledger):
             raise StoreUnavailable(
-                "this run lost its turn in Redis, to another sync or because a user's lessons "
-                "were forgotten meanwhile: run it again"
+                f"this run lost its turn in Redis, to another {self._command} or because a user's "
+                "lessons were forgotten meanwhile: run it again"
             )
 
     async def check(self) -> None:
@@ -103,7 +102,9 @@ class Turn:
         deadline = time.monotonic() + LONGEST_WAIT_SECONDS
         while not await self._ask("take"):
             if time.monotonic() >= deadline:
-                raise StoreUnavailable("another sync is still running on this Redis: try later")
+                raise StoreUnavailable(
+                    f"another {self._command} is still running on this Redis: try later"
+                )
             await asyncio.sleep(_ASK_AGAIN_SECONDS)
 
     async def _renew(self) -> None:
@@ -113,7 +114,7 @@ class Turn:
                 await self.check()
 
     @asynccontextmanager
-    async def held(self, on_wait: Callable[[], None]) -> AsyncIterator[None]:
+    async def held(self, on_wait: Callable[[], None] = lambda: None) -> AsyncIterator[None]:
         """`on_wait` is called if another run has to end first."""
         await self._take(on_wait)
         renewing = asyncio.create_task(self._renew())
@@ -145,7 +146,7 @@ class Ledgers:
         return sorted(name.decode() for name in await self._client.call("HKEYS", _LEDGERS))
 
     def turn(self) -> Turn:
-        return Turn(self._client)
+        return Turn(self._client, keys.SYNC_TURN, "sync")
 
     async def revoke_turn(self) -> None:
         """Stop any running `sync`, which would write a deleted ledger back."""

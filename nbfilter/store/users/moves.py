@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from nbfilter.classifier.lessons.lesson import Label
 from nbfilter.store.redis import keys, scripts
 from nbfilter.store.redis.client import Client
+from nbfilter.store.users.ledgers import Turn
 
 KEPT_SECONDS = 365 * 86400
 
@@ -70,6 +71,9 @@ class Moves:
             if overruled_too or not move.is_overruled
             for name in (move.copy_id, move.id)
         }
+
+    def turn(self) -> Turn:
+        return Turn(self._client, keys.RETRACTION_TURN, "retract")
 
     async def all(self) -> AsyncIterator[tuple[str, Move]]:
         """Each with its user's model."""
