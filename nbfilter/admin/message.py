@@ -40,6 +40,7 @@ from nbfilter.store import SITE
 from nbfilter.store.model.records import Record
 from nbfilter.store.recent.entries import Copy, Entry, Position
 
+MAX_NEW_USERS = 200
 _COPIES_LISTED = 20
 _RECIPIENTS_SCORED_ALONE = 10
 """How many recipients get a current verdict of their own. Those who reported it come first."""
@@ -372,10 +373,21 @@ async def report_within(
         users = [scope.user(user or scope.who, settings)]
         if isinstance(subject, str) and not await _has_reported(services, users[0], subject):
             await own_copy(services, subject, scope)
+        if label and scope.kind == "domain":
+            await _check_room_for(services, users[0], scope)
     else:
         copy = await own_copy(services, subject if isinstance(subject, str) else subject.id, scope)
         users = scope.users_of(copy.entry, settings)
     return await _report_for(services, subject, label, users, client, scope)
+
+
+async def _check_room_for(services: Services, user: str, scope: Scope) -> None:
+    """We cannot tell a user from an invented name, and each gets a personal model."""
+    store = services.store
+    await store.open()
+    is_new = services.model_of(user) not in await store.users()
+    if is_new and await store.votes.count_new_user(scope.who) > MAX_NEW_USERS:
+        raise Forbidden(f"{scope.who} may report for {MAX_NEW_USERS} new users a day at most")
 
 
 async def _has_reported(services: Services, user: str, mail_id: str) -> bool:

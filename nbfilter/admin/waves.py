@@ -14,7 +14,7 @@ from nbfilter.admin.scope import Scope
 from nbfilter.admin.search import entries_by_id, sole_match
 from nbfilter.classifier.features import HAM, SPAM
 from nbfilter.classifier.lessons.copies import has_same_words, is_alike, is_near_copy, word_keys
-from nbfilter.classifier.lessons.lesson import OPERATOR, Label, by, in_force
+from nbfilter.classifier.lessons.lesson import OPERATOR, Lesson, by, in_force
 from nbfilter.classifier.lessons.table import Lessons
 from nbfilter.engine.learning.reports import UnknownId
 from nbfilter.engine.services import Services
@@ -64,6 +64,8 @@ class Wave:
     """The users who have reported their copy as spam."""
     is_marked: bool
     """Whether the operator has reported a copy as spam."""
+    voices: int = 0
+    """Among those users. A domain's admin has one, in whoever's name they report."""
     with_other_bait: Set[str] = frozenset()
     """The ids of copies that only have the same words. Only a person can have them moved."""
 
@@ -216,16 +218,16 @@ def _may_be_original(message: Entry, other: Entry, first: Entry, known: set[byte
     )
 
 
-async def _own_labels(
+async def _own_lessons(
     services: Services, deliveries: Sequence[Delivery]
-) -> dict[tuple[str, str], Label]:
+) -> dict[tuple[str, str], Lesson]:
     """What each user has reported about their own copies, by user and id."""
     store, ids_of = services.store, defaultdict(list)
     for user, entry in deliveries:
         ids_of[user].append(entry.id)
     models = set(await store.users())
     return {
-        (user, mail_id): lesson.label
+        (user, mail_id): lesson
         for user, mail_ids in ids_of.items()
         if (model := store.model_of(user)) in models
         for mail_id, lessons in (await store.labels(model, mail_ids)).items()
@@ -264,10 +266,10 @@ async def wave_among(
         for user in filter(scope.has, users) if marks.get(entry.id) != "ham" else ():
             latest[user, entry.id] = Delivery(user, entry)
             why_spared[user, entry.id] = why_left(entry)
-    labels = await _own_labels(services, list(latest.values()))
+    own = await _own_lessons(services, list(latest.values()))
     deliveries, spared = [], []
     for copy, delivery in latest.items():
-        if labels.get(copy) == "ham":
+        if copy in own and own[copy].label == "ham":
             continue
         if why := why_spared[copy]:
             spared.append((delivery, why))
@@ -276,12 +278,17 @@ async def wave_among(
     reported = [  # the report of an imitation says nothing against its original
         (user, entry)
         for user, entry in deliveries
-        if entry.id in marks or (user, entry.id) in labels
+        if entry.id in marks or (user, entry.id) in own
         if entry.id not in others and not _why_spared(entry, message, same[0], known)
     ]
-    reporters = {user for user, entry in reported if (user, entry.id) in labels}
+    voices = {
+        user: own[user, entry.id].voice for user, entry in reported if (user, entry.id) in own
+    }
     is_marked = any(entry.id in marks for _, entry in reported)
-    return Wave(message.id, message.subject, deliveries, spared, reporters, is_marked, others)
+    count = len(set(voices.values()))
+    return Wave(
+        message.id, message.subject, deliveries, spared, set(voices), is_marked, count, others
+    )
 
 
 async def find_wave(services: Services, name: str, scope: Scope) -> Wave:
@@ -309,7 +316,7 @@ async def due_by_reports(services: Services, wave: Wave) -> list[Delivery]:
     Users' reports take a verified sender's mail only from their own domains.
     """
     needed = services.settings().retract_after_reports
-    if not (needed and (wave.is_marked or len(wave.reporters) >= needed)):
+    if not (needed and (wave.is_marked or wave.voices >= needed)):
         return []
     answered = {
         copy

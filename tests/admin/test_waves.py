@@ -6,6 +6,7 @@ import pytest
 
 from nbfilter.admin.doctor.waves import check_retractions
 from nbfilter.admin.erasing import erase_from_redis
+from nbfilter.admin.message import report_within
 from nbfilter.admin.retractions import WaveWatch, ask_to_retract, state_of, waiting_waves
 from nbfilter.admin.scope import WHOLE_SITE, Scope
 from nbfilter.admin.waves import deliveries_for, find_wave
@@ -302,6 +303,16 @@ async def test_nothing_is_retracted_unasked_by_default_or_in_shadow_mode(service
     first, _ = await site.send_wave("ann", "bob")
     await site.report(first)
     assert await site.watch() is None
+
+
+async def test_an_admin_alone_has_nothing_retracted_unasked(site):
+    first, second, _ = await site.send_wave("ann", "bob", "cy@b.example")
+    for mail_id in first, second:
+        await site.services.recent.flush(site.services.settings())
+        await report_within(site.services, mail_id, "spam", None, None, A)
+    assert await site.watch() is None
+    await site.report((await site.send_wave("dee"))[0], "dee")
+    assert await site.watch() == "cy"
 
 
 async def test_a_copy_that_was_not_found_yet_is_due_again_at_the_next_report(site):

@@ -82,6 +82,13 @@ class Votes:
         admission: Admission = (await self._client.run(scripts.ADMIT, names, *arguments)).decode()
         return admission
 
+    async def count_new_user(self, sponsor: str) -> int:
+        """How many personal models a domain's admin has started today, with this one."""
+        name = keys.daily_lessons(f"users-of-{sponsor}", _today())
+        count: int = await self._client.call("INCR", name)
+        await self._client.call("EXPIRE", name, DAY_SECONDS)
+        return count
+
     async def doubted(self, mail_id: str, label: Label) -> set[str]:
         """The users whose report of this message needed a second user, found or not."""
         return {
