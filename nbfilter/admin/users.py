@@ -97,14 +97,16 @@ class Reporters(NamedTuple):
 
 async def _standing(store: Store, mail_id: str, own: Lesson, site: Sequence[Lesson]) -> Standing:
     vote = by(own.reporter, site)
-    is_held = vote and vote.reach == "domain"
+    is_confined = vote and vote.reach == "domain"
     reaching = [each for each in site if each.reach != "none"]
-    counted = word_of(own.terms.domain, reaching) if is_held else in_force(site)
+    counted = word_of(own.terms.domain, reaching) if is_confined else in_force(site)
     if counted and counted.label != own.label and not is_from_mailbox(counted):
         return "overruled" if counted.reporter == OPERATOR else "outvoted"
     if vote and vote.reach != "none":
-        return "domain" if is_held else "taught"
-    is_doubted = vote or own.reporter in await store.votes.doubted(mail_id, own.label)
+        return "domain" if is_confined else "taught"
+    if vote:
+        return "personal" if vote.terms.is_over_limit else "doubted"
+    is_doubted = own.reporter in await store.votes.doubted(mail_id, own.label)
     return "doubted" if is_doubted else "personal"
 
 

@@ -75,8 +75,8 @@ def _doubt_lines(summary: Summary) -> Iterator[str]:
         yield "If such a folder is Junk, name it with --junk-folder. If it is ham, train on it."
     if summary.outweighed:
         yield f"Left out {summary.outweighed:,} kept messages, since copies were reported as spam."
-    if summary.held:
-        yield f"{summary.held:,} spam from verified senders count only for their user's domain."
+    if summary.confined:
+        yield f"{summary.confined:,} spam from verified senders count only for their user's domain."
     for user, label in sorted(summary.doubts.careless):
         side, looks = ("Junk", "good mail") if label == "spam" else ("kept mail", "spam")
         yield f"Left out the {side} of {user}, since much of it looks like {looks}."

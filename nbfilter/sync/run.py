@@ -20,12 +20,13 @@ from nbfilter.engine.learning.mailboxes import Sample
 from nbfilter.engine.learning.spellings import join_older_models
 from nbfilter.engine.learning.teaching import Report, teach_site
 from nbfilter.engine.services import Services
-from nbfilter.engine.users import canonical, domain_of
+from nbfilter.engine.users import canonical, check_is_user, domain_of
 from nbfilter.errors import BadInput
 from nbfilter.sources.batches import BATCH_SIZE, ReadMessage
 from nbfilter.sources.mailboxes.mailbox import Folder, Mailbox
 from nbfilter.store import SITE
 from nbfilter.store.users.ledgers import TaughtLesson
+from nbfilter.store.users.votes import DAY_SECONDS
 from nbfilter.sync import choosing
 from nbfilter.sync.account import (
     Account,
@@ -102,7 +103,7 @@ class Summary:
     withdrawn: int = 0
     outweighed: int = 0
     """Kept messages that teach nothing because of a report, whichever run found them."""
-    held: int = 0
+    confined: int = 0
     """The same for spam that teaches only its user's domain."""
     doubts: Doubts = field(default_factory=Doubts)
     spam_folders: dict[Folder, Sample] = field(default_factory=dict)
@@ -144,7 +145,14 @@ class Run:
         """Users who were synced before and are not named now keep their place in the choice."""
         by_model: defaultdict[str, list[Mailbox]] = defaultdict(list)
         for mailbox in mailboxes:
-            by_model[self._services.model_of(mailbox.user)].append(mailbox)
+            try:
+                check_is_user(mailbox.user, self._services.settings())
+            except BadInput:
+                self._summary.skipped.append((mailbox.user, "it is an alias of several users"))
+            else:
+                by_model[self._services.model_of(mailbox.user)].append(mailbox)
+        if mailboxes and not by_model:
+            raise BadInput("every mailbox is named after an alias of several users")
         recorded = await recorded_lessons(self._store)
         for model in sorted({*by_model, *recorded, *await self._store.ledgers.owners()}):
             own, lessons = by_model.get(model, []), recorded.pop(model, {})
@@ -242,7 +250,8 @@ class Run:
             )
             each.account.outdated.discard(each.mail_id)
             each.account.merely_kept.discard(each.mail_id)
-            terms = replace(each.account.terms, is_vouched_for=each.is_vouched_for)
+            day = entry.arrived // DAY_SECONDS
+            terms = replace(each.account.terms, is_vouched_for=each.is_vouched_for, day=day)
             reports.append(
                 Report(each.mail_id, each.label, read.features, each.account.reporter, terms)
             )
@@ -324,7 +333,7 @@ class Run:
             found = await self._store.labels(SITE, list(account.ledger.lessons))
             for mail_id, lessons in found.items():
                 if lesson := by(account.reporter, lessons):
-                    self._summary.held += lesson.reach == "domain"
+                    self._summary.confined += lesson.reach == "domain"
                     self._summary.outweighed += lesson.reach == "none"
                     if lesson.reach == "none" and mail_id not in account.earlier:
                         self._summary.learned -= Counter([lesson.label])

@@ -5,13 +5,18 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from nbfilter.classifier.lessons.lesson import is_from_mailbox
+from nbfilter.classifier.features import Features, pack
+from nbfilter.classifier.lessons.lesson import NO_TERMS, is_from_mailbox
 from nbfilter.engine.learning.mailboxes import forget_synced
 from nbfilter.engine.learning.reach import CROWD
 from nbfilter.engine.learning.reports import report
+from nbfilter.engine.learning.teaching import teach_site
 from nbfilter.engine.learning.training import weigh_again
+from nbfilter.errors import BadInput
+from nbfilter.mail.features.groups import LAYOUTS
 from nbfilter.mail.reading import read
 from nbfilter.store.users.moves import Move
+from nbfilter.sync import account, run
 from tests.support.engine.audit import check_counts_equal_lessons, stored_counts
 from tests.support.engine.lessons import teach_samples, tell
 from tests.support.messages import mail
@@ -56,6 +61,30 @@ async def test_a_report_outweighs_kept_copies_until_it_is_undone(
     await check_counts_equal_lessons(engine.store)
 
 
+def of_version_2(features):
+    groups = [features.keys[getattr(features.spans, name)] for name in LAYOUTS[2]]
+    return Features(tuple(map(len, groups)), b"".join(map(pack, groups)), 2)
+
+
+async def test_a_kept_copy_from_an_older_release_goes_at_the_next_sync(site, engine, monkeypatch):
+    async def as_release_1_1(store, reports):
+        older = [each._replace(features=of_version_2(each.features)) for each in reports]
+        return await teach_site(store, [each._replace(terms=NO_TERMS) for each in older])
+
+    for user, raw in KEPT.items():
+        site.put(user, raw)
+    site.put("kit", KEPT["kay"])
+    with monkeypatch.context() as patched:
+        patched.setattr(run, "teach_site", as_release_1_1)
+        patched.setattr(account, "FEATURE_VERSION", 2)
+        await site.sync(engine)
+    await tell(engine, phish(RAY), "spam")
+    assert await labels_of(engine.store, KEPT.values()) == ["ham"] * 3
+    assert (await site.sync(engine)).outweighed == 4
+    assert await labels_of(engine.store, KEPT.values()) == [None] * 3
+    await check_counts_equal_lessons(engine.store)
+
+
 async def test_an_answer_or_a_rescue_stands(site, engine):
     await tell(engine, phish(RAY), "spam")
     site.put("kit", KEPT["kay"])  # the first to teach it, whose lesson has the features
@@ -82,12 +111,14 @@ async def test_a_doubted_report_keeps_its_copies_from_being_learned(site, engine
 
 
 @pytest.mark.parametrize("is_personalised", [True, False])
-async def test_one_user_does_not_outweigh_a_crowd(site, engine, is_personalised):
-    def copy(user):
-        return newsletter(f"{user}@example.org" if is_personalised else "all@example.org")
+async def test_one_user_does_not_outweigh_a_newsletters_crowd(site, engine, is_personalised):
+    def copy(user, issue=0):
+        return newsletter(f"{user}@example.org" if is_personalised else "all@example.org", issue)
 
     for number in range(CROWD):
         site.put(f"u{number}", copy(f"u{number}"))
+    for issue in 1, 2:
+        site.put("u0", copy("u0", issue), days=10 + 7 * issue)
     await site.sync(engine)
     start = await stored_counts(engine.store)
     assert (await tell(engine, copy("ray"), "spam", RAY)).site == "doubted"
@@ -96,17 +127,71 @@ async def test_one_user_does_not_outweigh_a_crowd(site, engine, is_personalised)
     assert (await verdict(engine, copy("zed"))).verdict == "spam"
 
 
+@pytest.mark.parametrize("is_personalised", [True, False])
+@pytest.mark.parametrize("dmarc", [None, "pass"])
+async def test_one_report_outweighs_a_phish_that_a_crowd_has_kept(
+    site, services_with, is_personalised, dmarc
+):
+    def copy(user):
+        return phish(user if is_personalised else "all@example.org", dmarc=dmarc)
+
+    engine, kept = services_with(**CHECKED), [f"u{number}@example.org" for number in range(CROWD)]
+    for number, user in enumerate(kept):
+        site.put(user, copy(user), days=10 + number % 3)
+    await site.sync(engine)
+    assert (
+        await report(engine, read(copy(RAY), engine.settings()), "spam", RAY, None)
+    ).site == "taught"
+    assert (await site.sync(engine)).outweighed == CROWD
+    assert (await verdict(engine, copy("zed@example.org"))).verdict == "spam"
+
+
+@pytest.mark.parametrize(("limit", "label"), [(1, None), (0, "ham")])
+async def test_a_report_over_the_limit_outweighs_unless_all_are_personal(
+    site, services_with, limit, label
+):
+    engine = services_with(user_daily_lessons=limit)
+    await tell(engine, mail.NEW_SPAM, "spam", RAY)
+    site.put("kay", KEPT["kay"])
+    assert (await tell(engine, phish(RAY), "spam", RAY)).site == "over_limit"
+    await site.sync(engine)
+    assert await labels_of(engine.store, [KEPT["kay"], phish(RAY)]) == [label, None]
+    await tell(engine, phish(RAY), None, RAY)
+    assert await labels_of(engine.store, [KEPT["kay"]]) == ["ham"]
+
+
+async def test_a_report_over_the_limit_does_nothing_to_another_domain(site, services_with):
+    engine, bo = services_with(user_daily_lessons=1), "bo@b.example"
+    await tell(engine, mail.NEW_SPAM, "spam", RAY)
+    site.put(bo, phish(bo))
+    await site.sync(engine)
+    before = await verdict(engine, phish(bo), bo)
+    await tell(engine, phish(RAY), "spam", RAY)
+    assert await verdict(engine, phish(bo), bo) == before
+
+
+async def test_the_mailbox_of_an_alias_of_several_users_is_skipped(site, services_with, tmp_path):
+    (virtual := tmp_path / "virtual").write_text(f"sales@example.org {RAY}, kay@example.org\n")
+    engine = services_with(aliases_file=virtual)
+    site.put("sales", phish(RAY))
+    with pytest.raises(BadInput, match="alias of several"):
+        await site.sync(engine)
+    site.put("kay", mail.NEW_HAM)
+    assert [name for name, _ in (await site.sync(engine)).skipped] == ["sales@example.org"]
+    assert await labels_of(engine.store, [phish(RAY), mail.NEW_HAM]) == [None, "ham"]
+
+
 async def test_a_domains_junk_and_reports_leave_anothers_lessons_alone(site, services_with):
     engine, start = services_with(**CHECKED), await stored_counts(services_with().store)
     ann, amy, bea, bo = "ann@a.example", "amy@a.example", "bea@b.example", "bo@b.example"
     before = await verdict(engine, newsletter(bo), bo)
     site.put(ann, newsletter(ann), "Junk")
     theirs = site.put(bea, newsletter(bea), flags="")
-    assert (await site.sync(engine)).held == 1
+    assert (await site.sync(engine)).confined == 1
     assert (await verdict(engine, newsletter(amy, 1), amy)).verdict == "spam"
     assert await verdict(engine, newsletter(bo), bo) == before
     theirs = site.move(theirs, "Junk")
-    assert (await site.sync(engine)).held == 0
+    assert (await site.sync(engine)).confined == 0
     assert (await verdict(engine, newsletter(bo), bo)).verdict == "spam"
     site.move(site.put(bo, newsletter(bo)), "")
     site.put(amy, newsletter(amy))

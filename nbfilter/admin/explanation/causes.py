@@ -53,9 +53,9 @@ async def _alike(
     keys, found = unpack(features.packed if features else b""), []
     for other_id, record in (await store.records_by_id(model, [mail_id, *latest])).items():
         lesson = in_force(record.lessons) if model == SITE else by(model, record.lessons)
-        held = [each for each in record.lessons if each.reach == "domain" and is_vote(each)]
-        if held and held[0].terms.domain == view.domain:
-            lesson = held[0]
+        confined = [each for each in record.lessons if each.reach == "domain" and is_vote(each)]
+        if confined and confined[0].terms.domain == view.domain:
+            lesson = confined[0]
         if lesson and is_vote(lesson) and lesson.label == label and lesson.time <= until:
             theirs = unpack(lesson.packed)
             shared = int(np.isin(theirs, keys).sum())

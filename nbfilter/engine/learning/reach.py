@@ -1,9 +1,9 @@
 """How far the site's lessons reach, which depends on the lessons about other messages.
 
-On a site with several domains, a verified sender's spam is *held* for the domain that said so,
+On a site with several domains, a verified sender's spam is *confined* to the domain that said so,
 until a second domain or the operator agrees. And mail that was merely kept is *outweighed* by a
 report of a near copy: its lesson stays in the record, and counts for nothing. If that report is
-held, another domain's lesson counts on, and is taken off again for the reporter's domain.
+confined, another domain's lesson counts on, and is taken off again for the reporter's domain.
 
 Both follow from the records alone. So a review can be repeated, and whatever takes a report away
 also takes away what followed from it. Raises StoreUnavailable.
@@ -14,6 +14,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -40,7 +41,8 @@ from nbfilter.store.model.traces import Kind, Trace
 from nbfilter.store.store import Store
 
 CROWD = 20
-"""So many kept copies from one sender stand up to one user's report."""
+"""So many kept copies from a regular sender stand up to one user's report."""
+_DAYS_TO_BE_REGULAR = 6
 _VERIFIED = b"auth:sender=verified"
 
 _Party = frozenset[str]
@@ -75,8 +77,8 @@ async def placed(store: Store, terms: Terms, label: Label | None, lessons: Lesso
     for other in _spam_that_reaches(lessons):  # this copy may lack the proof that the first had
         needs_agreement = terms.needs_agreement or other.terms.needs_agreement
         return replace(terms, reach=other.reach, needs_agreement=needs_agreement)
-    is_held = terms.needs_agreement and terms.domain and await store.domains.are_several()
-    return replace(terms, reach="domain") if is_held else terms
+    is_confined = terms.needs_agreement and terms.domain and await store.domains.are_several()
+    return replace(terms, reach="domain") if is_confined else terms
 
 
 def _on_terms(lessons: Lessons, terms_for: Callable[[Lesson], Terms]) -> Lessons:
@@ -96,7 +98,7 @@ def _on_terms(lessons: Lessons, terms_for: Callable[[Lesson], Terms]) -> Lessons
 
 def _parties(lessons: Lessons) -> set[_Party]:
     """Those who call a message spam, unless the operator or their own domain says otherwise."""
-    spam = {each.terms for each in lessons if each.label == "spam"}
+    spam = {each.terms for each in lessons if each.label == "spam" and not each.terms.is_over_limit}
     words = {domain: word_of(domain, lessons) for domain in {terms.domain for terms in spam}}
     return {
         frozenset({terms.domain, terms.sponsor} - {""})
@@ -109,12 +111,12 @@ def _agree(ours: set[_Party], theirs: set[_Party]) -> bool:
     return any(one.isdisjoint(other) for one in ours for other in theirs)
 
 
-def _held_or_not(lessons: Lessons, is_agreed: bool, are_several: bool) -> Lessons:
-    """What is held stays so if Redis has lost the domains, as after an import."""
+def _confined_or_not(lessons: Lessons, is_agreed: bool, are_several: bool) -> Lessons:
+    """What is confined stays so if Redis has lost the domains, as after an import."""
     spam = _spam_that_reaches(lessons)
-    may_be_held = all(each.terms.needs_agreement and each.terms.domain for each in spam)
-    is_held = may_be_held and (are_several or any(each.reach == "domain" for each in spam))
-    reach: Reach = "domain" if is_held and not is_agreed else "site"
+    may_be = all(each.terms.needs_agreement and each.terms.domain for each in spam)
+    is_confined = may_be and (are_several or any(each.reach == "domain" for each in spam))
+    reach: Reach = "domain" if is_confined and not is_agreed else "site"
     new = {each.reporter: replace(each.terms, reach=reach) for each in spam}
     return _on_terms(lessons, lambda each: new.get(each.reporter, each.terms))
 
@@ -124,7 +126,7 @@ def _is_kept(lesson: Lesson) -> bool:
 
 
 def _reports(lessons: Lessons) -> list[Lesson]:
-    """Of spam, doubted or not, unless the operator or other users say otherwise."""
+    """Of spam, with a reach or not, unless the operator or other users say otherwise."""
     reports = [each for each in lessons if each.label == "spam" and not is_from_mailbox(each)]
     words = {domain: word_of(domain, lessons) for domain in {each.terms.domain for each in reports}}
     return [each for each in reports if (word := words[each.terms.domain]) and word.label == "spam"]
@@ -137,9 +139,9 @@ def _outweighing(reports: Sequence[Lesson], crowd: Counter[str], are_several: bo
     """
     voices: defaultdict[str, set[str]] = defaultdict(set)
     for each in reports:
-        would_be_held = each.reach == "none" and are_several and each.terms.needs_agreement
-        is_held = each.reach == "domain" or would_be_held
-        voices[each.terms.domain if is_held else SITE].add(each.voice)
+        stays_at_home = are_several and (each.terms.needs_agreement or each.terms.is_over_limit)
+        is_confined = each.reach == "domain" or (each.reach == "none" and stays_at_home)
+        voices[each.terms.domain if is_confined else SITE].add(each.voice)
     if OPERATOR in voices[SITE] or CROWD * len(voices[SITE]) > crowd.total():
         return {SITE}
     domains = voices.keys() - {SITE, ""}
@@ -162,8 +164,30 @@ def _is_copy(reported: Trace, kept: Trace) -> bool:
     return reported.mail_id == kept.mail_id or is_near_copy(reported.sketch, kept.sketch)
 
 
+def _has_same_sender(one: Trace, other: Trace) -> bool:
+    return one.sketch.sender == other.sketch.sender
+
+
+def _is_regular(reported: Trace, kept: Iterable[Trace]) -> bool:
+    """Whether its sender's kept mail came over many days. A phish may be verified, but is brief."""
+    days = [each.day for each in kept if each.day and _has_same_sender(reported, each)]
+    return bool(days) and max(days) - min(days) >= _DAYS_TO_BE_REGULAR
+
+
 def _is_about_the_same(one: Trace, other: Trace) -> bool:
-    return one.sketch.sender == other.sketch.sender or is_alike(one.sketch, other.sketch)
+    return _has_same_sender(one, other) or is_alike(one.sketch, other.sketch)
+
+
+class _Copies(NamedTuple):
+    """Of a reported message."""
+
+    kept: list[Trace]
+    crowd: list[Trace]
+    """Those of them that can stand up to a report."""
+
+
+def _all_kept(copies: Mapping[Trace, _Copies]) -> set[Trace]:
+    return {trace for some in copies.values() for trace in some.kept}
 
 
 class _Reviewer:
@@ -179,18 +203,21 @@ class _Reviewer:
         united = {some: {t for each in some for t in found[each]} for some in set(topics.values())}
         return {trace: united[some] for trace, some in topics.items()}
 
-    async def _copies(self, reported: Iterable[Trace]) -> dict[Trace, list[Trace]]:
-        """The kept copies of each."""
+    async def _copies(self, reported: Iterable[Trace]) -> dict[Trace, _Copies]:
         copies = {}
         for trace, nearby in (await self._nearby(reported, "kept")).items():
-            copies[trace] = [kept for kept in nearby if _is_copy(trace, kept)]
+            kept = [each for each in nearby if _is_copy(trace, each)]
+            of_sender = [each for each in kept if _has_same_sender(trace, each)]
+            copies[trace] = _Copies(kept, of_sender if _is_regular(trace, nearby) else [])
             await asyncio.sleep(0)  # mail is served meanwhile
         return copies
 
     async def _reported_near(self, kept: Iterable[Trace]) -> set[Trace]:
         found: set[Trace] = set()
         for trace, nearby in (await self._nearby(kept, "reported")).items():
-            found.update([each for each in nearby - found if _is_copy(each, trace)])
+            for each in nearby - found:
+                if _has_same_sender(each, trace) or _is_copy(each, trace):
+                    found.add(each)
         return found
 
     async def _lessons(self, traces: Iterable[Trace]) -> dict[str, Lessons]:
@@ -206,8 +233,8 @@ class _Reviewer:
                     break
                 record = await self._store.record(SITE, mail_id)
 
-    async def hold(self, changed: Sequence[Trace]) -> None:
-        """Hold what has no agreement, and give the site what has."""
+    async def confine(self, changed: Sequence[Trace]) -> None:
+        """Confine what has no agreement, and give the site what has."""
         seeds = [each for each in changed if each.kind == "needs_agreement"]
         if not seeds:
             return
@@ -225,7 +252,7 @@ class _Reviewer:
                 for other in others
             )
             revisions[trace.mail_id] = partial(
-                _held_or_not, is_agreed=is_agreed, are_several=are_several
+                _confined_or_not, is_agreed=is_agreed, are_several=are_several
             )
             await asyncio.sleep(0)
         await self._revise(revisions)
@@ -235,28 +262,26 @@ class _Reviewer:
         kept = [each for each in changed if each.kind == "kept"]
         seeds = {each for each in changed if each.kind == "reported"}
         seeds |= (near_kept := await self._reported_near(kept))
-        affected = set(kept if near_kept else ()).union(*(await self._copies(seeds)).values())
+        affected = _all_kept(await self._copies(seeds)).union(kept if near_kept else ())
         if not affected:
             return
         copies = await self._copies(await self._reported_near(affected))
-        lessons = await self._lessons(set(copies).union(*copies.values()))
-        reports: defaultdict[Trace, list[Lesson]] = defaultdict(list)
-        crowds: defaultdict[Trace, Counter[str]] = defaultdict(Counter)
+        lessons = await self._lessons(_all_kept(copies).union(copies))
+        reports: defaultdict[str, list[Lesson]] = defaultdict(list)
+        crowds: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for reported, its_copies in copies.items():
-            its_reports, sender = _reports(lessons[reported.mail_id]), reported.sketch.sender
-            of_sender = [
-                lessons[each.mail_id] for each in its_copies if each.sketch.sender == sender
-            ]
-            crowd = Counter(each.terms.domain for each in chain(*of_sender) if _is_kept(each))
-            for copy in its_copies:
-                reports[copy] += its_reports
-                crowds[copy] |= crowd
+            its_reports = _reports(lessons[reported.mail_id])
+            of_crowd = chain(*[lessons[each.mail_id] for each in its_copies.crowd])
+            crowd = Counter(each.terms.domain for each in of_crowd if _is_kept(each))
+            for copy in its_copies.kept:
+                reports[copy.mail_id] += its_reports
+                crowds[copy.mail_id] |= crowd
             await asyncio.sleep(0)
         are_several = await self._store.domains.are_several()
         revisions = {}
-        for trace in affected:
-            domains = _outweighing(reports[trace], crowds[trace], are_several)
-            revisions[trace.mail_id] = partial(_outweighed_or_not, domains=domains)
+        for mail_id in {trace.mail_id for trace in affected}:  # a changed record has two traces
+            domains = _outweighing(reports[mail_id], crowds[mail_id], are_several)
+            revisions[mail_id] = partial(_outweighed_or_not, domains=domains)
         await self._revise(revisions)
 
 
@@ -268,6 +293,6 @@ async def review(store: Store, from_before_too: bool = False) -> None:
     reviewer = _Reviewer(store)
     while unreviewed := await store.traces.unreviewed(from_before_too):
         changed = list(set(unreviewed.values()))
-        await reviewer.hold(changed)
+        await reviewer.confine(changed)
         await reviewer.outweigh(changed)
         await store.traces.clear(unreviewed)

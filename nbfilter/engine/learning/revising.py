@@ -89,8 +89,8 @@ def _of_domains(lessons: Sequence[Lesson]) -> list[Features]:
 
 def counted_under(terms: Terms, features: Features) -> list[Features]:
     """The features that a table needs, to work out a lesson on these terms."""
-    is_held = terms.reach == "domain" and terms.domain
-    return [features, features.of_domain(terms.domain)] if is_held else [features]
+    is_confined = terms.reach == "domain" and terms.domain
+    return [features, features.of_domain(terms.domain)] if is_confined else [features]
 
 
 async def partial_table(

@@ -1,8 +1,8 @@
 """Keep a user's vote in the site model in step with their own lesson. Raises StoreUnavailable.
 
 All the votes on a message stand in its one record. Only the earliest for each label can ever be
-counted, so the others are bare: they have no features. A doubted report of spam stands there too,
-with no reach: it teaches nothing, but still outweighs kept mail.
+counted, so the others are bare: they have no features. A report of spam that is doubted or over the
+limit stands there too, with no reach: it teaches nothing, but still outweighs kept mail.
 """
 
 import copy
@@ -17,7 +17,6 @@ from nbfilter.classifier.lessons.lesson import (
     Label,
     Lesson,
     by,
-    from_mailboxes,
     in_force,
     is_from_mailbox,
     mailbox_of,
@@ -58,10 +57,8 @@ async def _with_an_heir(store: Store, mail_id: str, site: Record, leaving: Lesso
 
 
 def _is_doubtful(table: PartialTable, lesson: Lesson, lessons: Lessons, settings: Settings) -> bool:
-    """What mailboxes have taught about this very message speaks against it only from a crowd."""
-    counted = in_force(lessons)
-    is_crowd = len(from_mailboxes("ham", "site", lessons)) >= reach.CROWD
-    if counted and is_from_mailbox(counted) and not (is_crowd and lesson.label == "spam"):
+    """What mailboxes have taught about this very message does not speak against it."""
+    if (counted := in_force(lessons)) and is_from_mailbox(counted):
         table = copy.deepcopy(table)
         table.revise([counted], counted.reporter, None, counted.features)
     counts = table.counts_under(lesson.terms, lesson.features)
@@ -106,8 +103,9 @@ async def _recast(
         doubtful_bands=likeness_bands(features) if doubtful else [],
         seconded=bool(agreeing),
     )
-    if admission == "doubted" and label == "spam":
-        return admission, with_lesson(lessons, replace(lesson, terms=replace(terms, reach="none")))
+    if admission != "taught" and label == "spam" and settings.user_daily_lessons:
+        terms = replace(terms, reach="none", is_over_limit=admission == "over_limit")
+        return admission, with_lesson(lessons, replace(lesson, terms=terms))
     if admission != "taught":
         return admission, lessons
     if agreeing:

@@ -26,12 +26,14 @@ _SITE = keys.of_model(SITE)
 _TRACES_A_REVIEW = 200
 
 
-class Trace(msgspec.Struct, frozen=True, array_like=True):
+class Trace(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     mail_id: str
     kind: Kind
     sketch: Sketch
     domains: tuple[str, ...]
     """Up to two of those that need agreement. They outlast an import, unlike `store.domains`."""
+    day: int = 0
+    """Of the first arrival in a mailbox, if that is known."""
 
     def topics(self, kind: Kind) -> list[bytes]:
         """Under one of these stands every trace of that kind that may bear on this one."""
@@ -63,7 +65,10 @@ def traces_of(mail_id: str, lessons: Sequence[Lesson]) -> list[Trace]:
         next(filter(None, (sketch_of(each.features) for each in readable)), None) if kinds else None
     )
     domains = sorted({each.terms.domain for each in lessons if each.terms.needs_agreement} - {""})
-    return [Trace(mail_id, kind, sketch, tuple(domains[:2])) for kind in kinds] if sketch else []
+    if not sketch:
+        return []
+    day = min(filter(None, (each.terms.day for each in lessons)), default=0)
+    return [Trace(mail_id, kind, sketch, tuple(domains[:2]), day) for kind in kinds]
 
 
 def entries(traces: Iterable[Trace]) -> list[bytes]:

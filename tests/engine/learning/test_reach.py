@@ -5,7 +5,9 @@ import random
 
 import pytest
 
+from nbfilter.admin import message
 from nbfilter.admin.erasing import erase_from_redis
+from nbfilter.admin.scope import Forbidden, Scope
 from nbfilter.classifier.features import Features
 from nbfilter.engine.gate.verdict import result_for
 from nbfilter.engine.learning import reach, votes
@@ -77,6 +79,18 @@ async def test_a_domain_knows_a_near_copy_from_another_sender(engine, link):
     assert (await verdict(engine, copy(BEA), BEA)).verdict != "spam"
 
 
+async def test_a_domains_lessons_bear_on_spam_with_a_new_sender_subject_and_bait(engine):
+    def later(user):
+        raw = phish(user, "help@depot.example", "pass").replace(b"parcel-notice", b"depot")
+        return raw.replace(b"Parcel 7741 waits at the depot", b"Sorry we missed you")
+
+    before = [(await verdict(engine, later(user), user)).score for user in (AMY, BO)]
+    assert await tell(engine, phish(ANN, dmarc="pass"), "spam", ANN) == "domain"
+    ours, theirs = [(await verdict(engine, later(user), user)).score for user in (AMY, BO)]
+    assert ours > before[0] + 1
+    assert theirs == before[1]
+
+
 async def test_a_domain_gets_the_score_that_the_sites_lesson_would_give(engine):
     await tell(engine, newsletter(ANN), "spam")
     by_the_site = await score(engine, AMY, issue=1)
@@ -93,14 +107,14 @@ async def test_a_domain_gets_the_score_that_the_sites_lesson_would_give(engine):
 )
 async def test_agreement_gives_the_site_the_lesson_until_it_is_withdrawn(engine, raw, second):
     await tell(engine, newsletter(ANN), "spam", ANN)
-    held = await stored_counts(engine.store)
+    confined = await stored_counts(engine.store)
     assert await tell(engine, raw, "spam", second) == (second and "taught")
     (own, *_) = (await engine.store.record(SITE, read(newsletter(ANN)).id)).lessons
     assert own.reach == "site"
     assert (await verdict(engine, newsletter(CY), CY)).verdict == "spam"
     await check_counts_equal_lessons(engine.store)
     await tell(engine, raw, None, second)
-    assert await stored_counts(engine.store) == held
+    assert await stored_counts(engine.store) == confined
 
 
 async def test_other_mail_and_a_forgery_of_the_sender_are_no_agreement(engine):
@@ -164,6 +178,19 @@ async def test_an_admin_has_one_voice_outside_their_domain(engine, services_with
     assert shares == ["taught", "over_limit"]
 
 
+async def test_an_admin_cannot_invent_users_without_end(engine, monkeypatch):
+    async def in_the_name_of(user, who="@a.example"):
+        await message.report_within(engine, read(mail.NEW_SPAM), "spam", user, None, Scope(who))
+
+    monkeypatch.setattr(message, "MAX_NEW_USERS", 2)
+    for user in ANN, AL, ANN:
+        await in_the_name_of(user)
+    with pytest.raises(Forbidden, match="2 new users a day"):
+        await in_the_name_of(AMY)
+    await in_the_name_of(BEA, "@b.example")
+    assert await engine.store.user_count() == 3
+
+
 @pytest.mark.parametrize("label", ["spam", None])
 async def test_a_crash_before_the_review_is_made_good(engine, monkeypatch, label):
     async def killed(*_):
@@ -184,7 +211,7 @@ async def test_a_crash_before_the_review_is_made_good(engine, monkeypatch, label
 async def test_it_can_be_undone_after_an_import_by_erasing(engine, services_with):
     store, start = engine.store, await stored_counts(engine.store)
     await tell(engine, newsletter(ANN), "spam", ANN)
-    held = await stored_counts(store)
+    confined = await stored_counts(store)
     await tell(engine, newsletter(BEA, 1), "spam", BEA)
     agreed = await stored_counts(store)
     await write_export(store, file := io.BytesIO())
@@ -195,7 +222,7 @@ async def test_it_can_be_undone_after_an_import_by_erasing(engine, services_with
     await reach.review(store, from_before_too=True)
     assert await stored_counts(store) == agreed
     await erase_from_redis(engine, BEA)
-    assert await stored_counts(store) == held
+    assert await stored_counts(store) == confined
     await erase_from_redis(engine, ANN)
     assert await stored_counts(store) == start
 
