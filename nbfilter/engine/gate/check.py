@@ -186,9 +186,7 @@ class Gate:
     async def _result_for(self, raw: bytes, mail: Mail, envelope: Envelope) -> Result:
         self._warn_of_ignored_results(mail.sender.ignored)
         try:
-            origin = await self.services.reader.run_on_header(
-                Origin.of, raw, envelope.sender, envelope.at_delivery
-            )
+            origin = Origin.of(raw, envelope.sender, envelope.at_delivery)
             return await self.score(mail, envelope.recipients, envelope.may_reject, origin)
         except Exception as bug:
             return self._after_a_bug(mail, bug)

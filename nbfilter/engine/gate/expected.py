@@ -60,19 +60,13 @@ class Expectations:
     """For one message. A notice goes to the one user who wrote, so it counts only if `is_alone`."""
 
     def __init__(
-        self,
-        services: Services,
-        mail: Mail,
-        features: Features,
-        quoted_ids: Sequence[bytes],
-        proven: Proven,
-        is_alone: bool,
+        self, services: Services, mail: Mail, features: Features, proven: Proven, is_alone: bool
     ) -> None:
         self._settings, hash_key = services.settings(), services.store.hash_key
         self._sender, self._features, self._proven = mail.sender, features, proven
         self._notice = notice = mail.notice if is_alone else None
         self._author = hash_of(mail.sender.address, services)
-        self._quoted = [hash_of_id(each, hash_key) for each in quoted_ids]
+        self._quoted = [hash_of_id(each, hash_key) for each in mail.quoted_ids]
         enclosed_ids, hosts = (notice.enclosed_ids, notice.leads_to) if notice else ((), ())
         self._named = [*self._quoted, *[hash_of_id(each, hash_key) for each in enclosed_ids]]
         self._hosts = [_hashed(company_traits(host), hash_key) for host in hosts]
@@ -139,8 +133,6 @@ class Expectations:
     ) -> Recipient:
         """`of_models` is what Redis found for each of their models."""
         known = {digest: at for found in of_models for digest, at in found.items()}
-        if not (known or self._proven):
-            return Recipient(names)
         if self._is_look_alike(known, names):  # its owner may have read the thread, ids and all
             return Recipient(names, acquaintance="look_alike")
         is_reply = self._author in known and (

@@ -14,9 +14,8 @@ from nbfilter.engine.gate.expected import LIFTS, Expectations, Proven
 from nbfilter.engine.gate.result import Result
 from nbfilter.engine.services import Services
 from nbfilter.engine.users import addressees_of_all, domain_of
-from nbfilter.mail.parse.headers import split_fields
 from nbfilter.mail.reading import Mail
-from nbfilter.mail.replies import quoted_ids, return_path
+from nbfilter.mail.replies import return_path
 from nbfilter.rules import names
 from nbfilter.rules.treatment import (
     Author,
@@ -38,7 +37,6 @@ class Origin(NamedTuple):
     """What rules need to know about a message, and the model does not."""
 
     envelope_sender: str = ""
-    quoted_ids: Sequence[bytes] = ()
     proven: Proven = None
     """What it was found to be when it came. The history does not keep what it quoted."""
     at_delivery: bool = False
@@ -46,8 +44,7 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, raw: bytes, envelope_sender: str = "", at_delivery: bool = False) -> "Origin":
-        quoted = quoted_ids(split_fields(raw)[0])
-        return cls(envelope_sender or return_path(raw), quoted, at_delivery=at_delivery)
+        return cls(envelope_sender or return_path(raw), at_delivery=at_delivery)
 
 
 UNKNOWN_ORIGIN = Origin()
@@ -221,21 +218,16 @@ class _Case:
         co_authors = sender.co_authors[: max(_CO_AUTHOR_LOOKUPS // max(audience.size, 1), 1)]
         author = Author.of(sender._replace(co_authors=co_authors), origin.envelope_sender)
         expectations = Expectations(
-            self._services,
-            self._mail,
-            self._features,
-            origin.quoted_ids,
-            origin.proven,
-            audience.is_one,
+            self._services, self._mail, self._features, origin.proven, audience.is_one
         )
         question = Question(audience.names, author.all_names, expectations.sought(audience.models))
         found, known = await self._ask(question, audience)
 
         def copy_for(covering: Sequence[str], models: Models = ()) -> _Copy:
-            theirs = [known.get(each, {}) for each in models]
+            theirs = [known[each] for each in models if known.get(each)]
             recipient = (
                 expectations.recipient(covering, theirs, self._own(models))
-                if models
+                if theirs or (models and origin.proven)
                 else Recipient(covering)
             )
             return _Copy(models, treatment_for(author, recipient, found, settings))

@@ -81,11 +81,11 @@ class CountCache:
 
 
 class _ModelReply(NamedTuple):
-    ham: int
-    spam: int
-    version: bytes
-    stored_cells: bytes
-    newest_records: list[bytes]
+    ham: int = 0
+    spam: int = 0
+    version: bytes = b""
+    stored_cells: bytes = b""
+    newest_records: Sequence[bytes] = ()
     """Only of a model that has faded."""
 
     def cells(self, features: int) -> Cells:
@@ -97,6 +97,9 @@ class _ModelReply(NamedTuple):
             lessons = [each for one in self.newest_records for each in lessons_for_counting(one)]
             found = records.at_least(lessons, wanted, found)
         return Counts(self.ham, self.spam, found)
+
+
+_EMPTY = _ModelReply()
 
 
 class _Request(NamedTuple):
@@ -159,7 +162,7 @@ class CountReader:
         replies, raw_answer, held = await run(
             scripts.READ, key_names, expected_key, NEWEST_RECORDS_BYTES, *arguments
         )
-        return _Reply(list(map(_ModelReply._make, replies)), raw_answer, held)
+        return _Reply([_ModelReply(*each) if each else _EMPTY for each in replies], raw_answer, held)
 
     async def _read(self, models: Sequence[str], hash_key: bytes, request: _Request) -> _Reply:
         """All the models at once. In a Cluster each has a slot, and so a call, of its own."""

@@ -13,9 +13,8 @@ from nbfilter.engine.gate.check import Gate
 from nbfilter.engine.gate.recording import add_to_history
 from nbfilter.engine.gate.result import Envelope
 from nbfilter.engine.learning.reports import report
-from nbfilter.mail.parse.headers import split_fields
 from nbfilter.mail.reading import read
-from nbfilter.mail.replies import as_sent, quoted_ids
+from nbfilter.mail.replies import as_sent
 from nbfilter.store.redis import keys
 from nbfilter.store.users import correspondents as stored
 from tests.support.engine.gate import configuration_with, lone_gate
@@ -172,5 +171,5 @@ _PIECES = b'From: |To: |Message-ID: |References: |In-Reply-To: |<|>|a@b|"|(|,|\\
 @given(st.lists(st.sampled_from(_PIECES.split(b"|")) | st.binary(max_size=4), max_size=40))
 def test_any_header_can_be_read(pieces):
     raw = b"From: a@b\nMessage-ID: <1@b>\nTo: " + b"".join(pieces)
-    assert all(quoted_ids(split_fields(raw)[0]))
+    assert all(read(raw).quoted_ids)
     assert all("@" in address for address in as_sent(raw).addressees)

@@ -1,6 +1,6 @@
 -- Returns {models, answer, held}.
--- For each model, counts.py's _ModelReply: its totals, its version, the counts of the features
--- that were asked for, and its newest records if pruning has faded it.
+-- For each model, counts.py's _ModelReply: its totals, its version, the cells of the features that
+-- were asked for, and its newest records if pruning has faded it. It is empty if the model is.
 -- The answer is to a question about a message, if there is one: the rules and the thresholds that
 -- bear on it, and for each user the sought hashes that they have, each with its time.
 -- Held are the first model's counts of a domain's features, if it has any of the signs of those.
@@ -116,13 +116,13 @@ for k = 1, model_keys, KEYS_A_MODEL do
     return redis.error_reply('STALEKEY')
   end
   ham, spam = tonumber(ham) or 0, tonumber(spam) or 0
-  local cells = ''
+  local reply = {}
   if ham + spam > 0 then
     local is_cached = is_first and version == cached_version
-    cells = cells_of(counts_key, is_cached and uncached_features or all_features)
+    local cells = cells_of(counts_key, is_cached and uncached_features or all_features)
+    reply = {ham, spam, version or '', cells, has_faded and newest_records(lessons, times) or nil}
   end
-  local records = has_faded and newest_records(lessons, times) or {}
-  models[#models + 1] = {ham, spam, version or '', cells, records}
+  models[#models + 1] = reply
 end
 local held = ''
 if domain_signs ~= '' and find(cells_of(KEYS[2], domain_signs), '%Z') then
