@@ -14,6 +14,7 @@ import numpy as np
 from nbfilter.classifier.features import (
     HAM,
     SPAM,
+    WEIGHTED_SPAM,
     Cells,
     Counts,
     Features,
@@ -112,33 +113,33 @@ class _Request(NamedTuple):
     of_domain: Features | None = None
 
     def domain_arguments(self) -> list[bytes]:
-        """All the features are looked up only if the domain holds a lesson with one of the signs.
-
-        The next issue has the sender. A near copy has the bait, or without any, the subject.
-        """
+        """All the features are looked up only if the domain's tally shows a lesson."""
         if not self.of_domain:
             return [b"", b""]
-        found, spans = self.of_domain.keys, self.of_domain.spans
-        signs = found[spans.bait] if self.of_domain.group_sizes.bait else found[spans.subject]
-        return [pack(found[spans.sender]) + pack(signs), self.of_domain.packed]
+        tally = self.of_domain.keys[self.of_domain.spans.reader_tally]
+        return [pack(tally), self.of_domain.packed]
 
 
 class _Reply(NamedTuple):
     models: list[_ModelReply]
     raw_answer: list[Any]
-    held: bytes
+    confined: bytes
     """The cells of a domain's features, or nothing."""
 
 
-def _with_held(site: Counts, held: bytes, features: Features) -> Counts:
+def _with_confined(site: Counts, confined: bytes, features: Features) -> Counts:
     """As if they were the site's lessons, for a sender whom the domain has reported.
 
-    No ham was weighed against them, so for other mail they count only as a user's own do.
+    No ham was weighed against them, so for other mail they count as a user's own do, but with at
+    least half their weight. With all of it good mail is tagged, and with less spam is missed.
     """
-    site, own = as_a_domain_sees(site, cells.counts_from(held, len(site.cells)))
+    site, own = as_a_domain_sees(site, cells.counts_from(confined, len(site.cells)))
     if own.cells[features.spans.sender].any():
         return Counts(site.ham, site.spam + own.spam, site.cells + own.cells)
-    return personal.together(site, own)
+    both = personal.together(site, own)
+    halved = site.cells[:, WEIGHTED_SPAM] + own.cells[:, WEIGHTED_SPAM] // 2
+    both.cells[:, WEIGHTED_SPAM] = np.maximum(both.cells[:, WEIGHTED_SPAM], halved)
+    return both
 
 
 class CountReader:
@@ -159,10 +160,12 @@ class CountReader:
             arguments.append(request.question.encode())
         run = self._client.run_anywhere if request.from_replica else self._client.run
         expected_key = hash_key if models[0] == SITE else b""
-        replies, raw_answer, held = await run(
+        replies, raw_answer, confined = await run(
             scripts.READ, key_names, expected_key, NEWEST_RECORDS_BYTES, *arguments
         )
-        return _Reply([_ModelReply(*each) if each else _EMPTY for each in replies], raw_answer, held)
+        return _Reply(
+            [_ModelReply(*each) if each else _EMPTY for each in replies], raw_answer, confined
+        )
 
     async def _read(self, models: Sequence[str], hash_key: bytes, request: _Request) -> _Reply:
         """All the models at once. In a Cluster each has a slot, and so a call, of its own."""
@@ -194,7 +197,7 @@ class CountReader:
         """The site's counts, those of the models that have lessons, and the raw answer.
 
         With a question it is for mail on its way, and may go to a replica. The site's include
-        what the `domain` holds. That is about verified senders, so other sites never ask for it.
+        the `domain`'s confined lessons. A site that verifies no sender never asks for those.
         """
         wanted = features.keys
         cached = self._cache.look_up(wanted)
@@ -206,7 +209,7 @@ class CountReader:
         request = _Request(
             features.packed, from_replica, cached.version, pack(uncached), question, of_domain
         )
-        (site, *others), raw_answer, held = await self._read([SITE, *models], hash_key, request)
+        (site, *others), raw_answer, confined = await self._read([SITE, *models], hash_key, request)
         if site.version and site.version == cached.version:
             site_cells = cached.cells
             site_cells[cached.missing] = fetched = site.cells(len(uncached))
@@ -217,4 +220,4 @@ class CountReader:
         pairs = zip(models, others, strict=True)
         own = {model: reply.counts(wanted) for model, reply in pairs if reply.ham + reply.spam}
         counts = Counts(site.ham, site.spam, site_cells)
-        return _with_held(counts, held, features) if held else counts, own, raw_answer
+        return _with_confined(counts, confined, features) if confined else counts, own, raw_answer

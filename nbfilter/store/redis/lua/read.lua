@@ -1,15 +1,15 @@
--- Returns {models, answer, held}.
+-- Returns {models, answer, confined}.
 -- For each model, counts.py's _ModelReply: its totals, its version, the cells of the features that
 -- were asked for, and its newest records if pruning has faded it. It is empty if the model is.
 -- The answer is to a question about a message, if there is one: the rules and the thresholds that
 -- bear on it, and for each user the sought hashes that they have, each with its time.
--- Held are the first model's counts of a domain's features, if it has any of the signs of those.
+-- Confined are the first model's counts of a domain's features, if it has the tally among those.
 -- KEYS: meta, counts, lessons and times of each model. With a question: rules, thresholds, and
 --   each user's correspondents and their domains.
 -- ARGV: unpacked below. The expected hash key and the cached version are the first model's, or ''.
 --   If it still has that version, only the uncached features are looked up in it.
 local expected_key, newest_records_bytes, all_features, cached_version, uncached_features,
-  domain_signs, domain_features, question = unpack(ARGV)
+  domain_tally, domain_features, question = unpack(ARGV)
 local KEYS_A_MODEL, KEYS_A_USER = 4, 2
 local TRAIT_BYTES = 5
 local RARE_COUNTS = '<BBHH'  -- of an entry, between its feature and its epochs
@@ -124,8 +124,8 @@ for k = 1, model_keys, KEYS_A_MODEL do
   end
   models[#models + 1] = reply
 end
-local held = ''
-if domain_signs ~= '' and find(cells_of(KEYS[2], domain_signs), '%Z') then
-  held = cells_of(KEYS[2], domain_features)
+local confined = ''
+if domain_tally ~= '' and find(cells_of(KEYS[2], domain_tally), '%Z') then
+  confined = cells_of(KEYS[2], domain_features)
 end
-return {models, answer, held}
+return {models, answer, confined}
