@@ -34,6 +34,7 @@ from nbfilter.store.recent.batches import (
     Reported,
     first_hour,
 )
+from nbfilter.store.recent.entries import Entry
 
 HOURS_OF = {"day": 24, "week": TALLY_DAYS * 24}
 NEXT_HOP_TOOK = "next_hop_took"
@@ -187,6 +188,13 @@ async def _corrections(services: Services, since: float, scope: Scope) -> Counte
     return counts
 
 
+def _outgoing_tallies(entry: Entry) -> list[str]:
+    """The history does not say who deferred a message, so only a held one counts as stopped."""
+    if entry.action != "relayed":
+        return [OUTGOING_STOPPED] if entry.action == "held" else []
+    return [OUTGOING_SENT, OUTGOING_SPAM] if entry.verdict == "spam" else [OUTGOING_SENT]
+
+
 async def _count_history(
     services: Services, since: float, scope: Scope
 ) -> tuple[dict[int, Counter[str]], int]:
@@ -195,7 +203,10 @@ async def _count_history(
     last_action: dict[str, str] = {}
     async for entry in entries_within(services, scope):
         is_unread = entry.reason in UNREAD_REASONS
-        if entry.time < since or entry.login or (is_unread and entry.action in UNDELIVERED_ACTIONS):
+        if entry.time < since or (is_unread and entry.action in UNDELIVERED_ACTIONS):
+            continue
+        if entry.login:
+            by_hour[entry.time // HOUR_SECONDS].update(_outgoing_tallies(entry))
             continue
         last_action.setdefault(entry.id, entry.action)
         if entry.action not in ("deferred", "aborted"):

@@ -29,6 +29,9 @@ async def test_outgoing_mail_belongs_to_the_senders_domain_alone(services_with):
     assert await totals(services, "", A, Z, Scope(ANN), Scope(ZED)) == [1, 0, 0, 0]
     assert (await search(services, Query(), A)).copies[0].entry.recipients == [ZED]
     assert (await overview(services, 24, A)).messages == 0
+    arrive(services, 2, ZED, login=ANN, action="held")
+    counts = [(await overview(services, 24, scope)).as_json()["outgoing"] for scope in (A, Z)]
+    assert counts == [{"sent": 1, "spam": 0, "stopped": 1}, {"sent": 0, "spam": 0, "stopped": 0}]
 
 
 async def test_the_next_hops_reply_tells_of_nobody_else(services_with):
