@@ -82,13 +82,6 @@ class User(NamedTuple):
     def is_system_account(self) -> bool:
         return "system_groups_user" in self.fields
 
-    @property
-    def has_mailbox(self) -> bool:
-        """Dovecot also lists the accounts of programs."""
-        if not self.is_system_account:
-            return True
-        return int(self.fields["uid"]) in PEOPLE_UIDS and os.path.isdir(self.home)
-
     def path(self, pattern: str) -> str:
         local, _, domain = self.name.partition("@")
         values = {"%u": self.name, "%n": local, "%d": domain, "~": self.home}
@@ -206,7 +199,7 @@ class Dovecot(Files):
 
     @cached_property
     def accounts(self) -> list[User]:
-        names = list(dict.fromkeys(self._listed_names or self._names_by_maildirs()))
+        names = list(dict.fromkeys([*self._listed_names, *self._names_by_maildirs()]))
         chunks = range(0, len(names), _USERS_A_LOOKUP)
         return [user for at in chunks for user in self._look_up(names[at : at + _USERS_A_LOOKUP])]
 
@@ -222,9 +215,22 @@ class Dovecot(Files):
 
     @cached_property
     def users(self) -> list[User]:
-        if users := [each for each in self.accounts if each.has_mailbox]:
-            return users
+        """Dovecot also lists the accounts of programs, such as the one that owns virtual mail."""
+        virtual = [each for each in self.accounts if not each.is_system_account]
+        people = [
+            each
+            for each in self.accounts
+            if each.is_system_account
+            and int(each.fields["uid"]) in PEOPLE_UIDS
+            and os.path.isdir(each.mail_path if virtual else each.home)
+        ]
+        if virtual or people:
+            return virtual + people
         raise NotUnderstood("Dovecot has no user yet, or `doveadm user '*'` cannot list them")
+
+    @property
+    def _lists_all(self) -> bool:
+        return {user.name for user in self.users} <= set(self._listed_names)
 
     def inbox_of(self, user: User) -> Path:
         named = re.findall(r":INBOX=([^:]+)", user.fields.get("mail", ""))
@@ -251,7 +257,7 @@ class Dovecot(Files):
         names_user = "%u" in pattern or ("%n" in pattern and ("%d" in pattern or not at))
         fits_all = all(user.path(pattern) == user.mail_path for user in self.users)
         has_mail = any(os.path.isdir(f"{user.mail_path}/cur") for user in self.users)
-        is_plain = not (_CHANGING_FILES.search(plugins) and self._listed_names)
+        is_plain = not (_CHANGING_FILES.search(plugins) and self._lists_all)
         is_one_place = self.inbox_of(first) == Path(first.mail_path)
         return (
             pattern if names_user and fits_all and has_mail and is_plain and is_one_place else None
@@ -261,8 +267,8 @@ class Dovecot(Files):
         """For `sync` and `retract`. Maildirs come first, because reading them needs no root."""
         if pattern := self._maildir_pattern():
             options = ["--maildirs", pattern]
-        elif self._listed_names:
-            others = [each.name for each in self.accounts if not each.has_mailbox]
+        elif self._lists_all:
+            others = sorted(set(self._listed_names) - {user.name for user in self.users})
             options = ["--doveadm", *(f"--exclude={name}" for name in others)]
         else:
             raise NotUnderstood("`doveadm user '*'` cannot list the users")

@@ -255,7 +255,7 @@ class Plan:
         files: dict[str, Value] = {}
         if hook == _LOCAL_HOOK:
             files[str(hook)] = File(text.encode(), 0o755)
-        elif _LOCAL_HOOK.exists():  # an earlier release's, which would hide the package's
+        else:  # the manual's recipes name it there, where an earlier release's may also lie
             files[str(_LOCAL_HOOK)] = File(bytes(hook), is_link=True)
         if not self.sync_variables:
             files[str(_SYNC_ENV)] = File(

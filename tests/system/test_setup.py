@@ -71,7 +71,7 @@ def install(machine):
     assert re.findall(r"nbfilter\S*", enabled) == ["nbfilter.service"]
     assert machine.shell(f"stat -c '%a %U %G' {SETTINGS}") == "640 root nbfilter\n"
     assert SETTINGS in machine.shell("dpkg-query -W -f '${Conffiles}' nbfilter")
-    assert "mailboxes" in machine.shell("zcat /usr/share/man/man1/nbfilter-sync.1.gz")
+    assert "every user's mailbox" in machine.shell("zcat /usr/share/man/man1/nbfilter-sync.1.gz")
     completed = machine.shell(
         "bash -c '. /usr/share/bash-completion/completions/nbfilter; "
         "COMP_WORDS=(nbfilter doc) COMP_CWORD=1; _nbfilter_completion $0; echo $COMPREPLY' "

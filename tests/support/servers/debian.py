@@ -66,6 +66,9 @@ _MAILDIRS = {
           driver = passwd-file
           args = /etc/dovecot/users
         }
+        userdb {
+          driver = passwd
+        }
     """,
     "trixie": """
         mail_driver = maildir
@@ -75,6 +78,8 @@ _MAILDIRS = {
         passdb passwd-file {
         }
         userdb passwd-file {
+        }
+        userdb passwd {
         }
         protocol lmtp {
           auth_username_format = %{user | lower}
