@@ -14,7 +14,7 @@ import hiredis
 from redis import exceptions
 from redis.asyncio import Redis, RedisCluster, Sentinel
 from redis.asyncio.cluster import ClusterNode
-from redis.asyncio.connection import ConnectionPool, parse_url
+from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.cluster import LoadBalancingStrategy
@@ -90,7 +90,7 @@ def _connect(url: str, replicas: bool) -> tuple[Any, Any]:
     return sentinel.master_for(service), sentinel.slave_for(service) if replicas else None
 
 
-async def _exchange(pool: ConnectionPool, command: tuple[Any, ...]) -> Any:
+async def _exchange(pool: Any, command: tuple[Any, ...]) -> Any:
     """The library's own way encodes each argument in Python, and a verdict has dozens."""
     connection = await pool.get_connection()
 
