@@ -77,12 +77,12 @@ end
 
 local function known_to(correspondents, domains, hashes, traits, since)
   local known = {}
-  if redis.call('EXISTS', correspondents, domains) == 0 then return known end
   for at, time in ipairs(redis.call('ZMSCORE', correspondents, unpack(hashes))) do
     if time and tonumber(time) >= since then known[#known + 1] = {hashes[at], tonumber(time)} end
   end
   if #traits > 0 then  -- a domain is its traits, one after another, and their time does not matter
     local kept = table.concat(redis.call('ZRANGEBYSCORE', domains, since, '+inf'))
+    if kept == '' then return known end
     for last = TRAIT_BYTES, #traits, TRAIT_BYTES do
       local trait = sub(traits, last - TRAIT_BYTES + 1, last)
       if find(kept, trait, 1, true) then known[#known + 1] = {trait, since} end
