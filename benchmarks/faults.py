@@ -1,49 +1,67 @@
-"""Send numbered mail through all five doors, with reports, sync and pruning, while things break.
+"""Send numbered mail through the doors, with reports, sync and pruning, while things break.
 
 The faults that end a worker come in about the first quarter of the mail. The same workers then
 take the rest under rounds of all the other faults, so that a leak has time to show.
+After a failure, the daemon's folder is left, with its log.
 """
 
 import argparse
 import math
 import random
+import shutil
 import statistics
+import sys
 import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack, closing
+from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from nbfilter.settings.schema import MIB
-from tests.support.basics import until
 from tests.support.faults.breaking import Faults
 from tests.support.faults.capped_daemon import MEMORY_CAP
+from tests.support.faults.senders import LOOKED_UP, UNANSWERED, VERIFIED
 from tests.support.faults.site import Site
 from tests.support.faults.traffic import DOORS
 from tests.support.servers.redis_server import RedisServer
 
 FATAL_SHARE = 1 / 4
 MESSAGES_A_ROUND, LEAST_ROUNDS = 50_000, 3
-CLIENTS = [*DOORS, *DOORS, "smtp"]
-BUDGET_A_MESSAGE, LEAST_BUDGET = 32, MIB
+CLIENTS = 16
+MESSAGES_APART = 50
+"""Between two reports of the operator, and two of the users."""
+BUDGET_A_MESSAGE, LEAST_BUDGET, MOST_BUDGET = 16, MIB, 4 * MIB
 """Bytes of max_model_bytes, so that pruning starts early in a run of any length."""
 LEAST_SHARE_OF_A_DOOR = 1 / 20
-LEAST_RIGHT_SHARE = 0.9
-WORKERS_LEVEL, REDIS_LEVEL = 1.05, 1.25
-"""The last round's memory over the second's. The first takes the workers to their usual size."""
+LEAST_RIGHT_SHARE = LEAST_VERIFIED_SHARE = 0.9
+WORKERS_LEVEL, WITH_HELPERS_LEVEL, REDIS_LEVEL = 1.05, 1.15, 1.25
+"""The last round's memory over the second's. The first takes the workers to their usual size.
+
+Helpers come and go with the load, and each adds a few hundredths.
+"""
 _WAIT_SECONDS = 600
 
 
 class Sample(NamedTuple):
     messages: int
     workers: int
+    helpers: int
     redis: int
+
+    def __str__(self):
+        return (
+            f"around message {self.messages:,.0f}: both workers {self.workers / MIB:.1f} MiB"
+            f" resident, helpers {self.helpers / MIB:.1f} MiB more, Redis {self.redis / MIB:.1f}"
+            " MiB used"
+        )
 
 
 def _sample(site):
     used = site.redis.client.info("memory")["used_memory"]
-    return Sample(site.traffic.answered, site.daemon.resident_bytes(), used)
+    daemon = site.daemon
+    return Sample(site.traffic.answered, daemon.resident_bytes(), daemon.helpers_bytes(), used)
 
 
 def _shuffled(faults, dice):
@@ -56,18 +74,22 @@ def _suffer_all(faults, plan, messages):
     for done, (name, fault) in enumerate(plan, 1):
         faults.suffer(name, fault)
         due = first + messages * done / len(plan)
-        until(lambda due=due: site.raise_failure() or site.traffic.answered >= due, _WAIT_SECONDS)
+        site.until(lambda due=due: site.traffic.answered >= due, _WAIT_SECONDS)
         samples.append(_sample(site))
-    return Sample(*map(statistics.median, zip(*samples, strict=True)))
+    site.sink.messages.check_none_lost(site.traffic.accepted.copy())
+    usual = Sample(*map(statistics.median, zip(*samples, strict=True)))
+    print(f"{time.strftime('%X')} {site.traffic.answered:,} messages, none lost; {usual}")
+    return usual
 
 
 def _check_memory(rounds):
     print(f"memory in each round, with every process capped at {MEMORY_CAP // MIB} MiB:")
-    for messages, workers, redis in rounds:
-        sizes = f"both workers {workers / MIB:.1f} MiB resident, Redis {redis / MIB:.1f} MiB used"
-        print(f"  around message {messages:,.0f}: {sizes}")
+    for sample in rounds:
+        print(f"  {sample}")
     _, early, *_, late = rounds
     assert late.workers <= early.workers * WORKERS_LEVEL, "the workers' memory grows"
+    before, after = early.workers + early.helpers, late.workers + late.helpers
+    assert after <= before * WITH_HELPERS_LEVEL, "the helpers' memory grows"
     assert late.redis <= early.redis * REDIS_LEVEL, "Redis's memory grows"
 
 
@@ -81,6 +103,11 @@ def _check_traffic(site):
     right = sum(count for (label, verdict), count in verdicts.items() if verdict == label)
     print(f"{right:,} of {scored:,} scored messages got their label")
     assert right >= scored * LEAST_RIGHT_SHARE, "the model has lost its worth"
+    found = site.traffic.verifications + site.sink.messages.verifications
+    senders = {outcome: found[outcome] for outcome in (VERIFIED, LOOKED_UP, UNANSWERED)}
+    print(f"no sender was called forged: {senders}")
+    asked = senders[LOOKED_UP] + senders[UNANSWERED]
+    assert senders[LOOKED_UP] >= asked * LEAST_VERIFIED_SHARE, "DNS fails between the faults"
 
 
 def _show_lessons(site, checked):
@@ -98,12 +125,11 @@ def _show_lessons(site, checked):
 def run(site, messages, dice):
     faults, started = Faults(site), time.monotonic()
     rounds = max(math.ceil(messages / MESSAGES_A_ROUND), LEAST_ROUNDS)
-    fatal = [each for _ in range(rounds) for each in _shuffled(faults.fatal(), dice)]
-    _suffer_all(faults, fatal + _shuffled(faults.slow(), dice), messages * FATAL_SHARE)
+    for kinds in [faults.fatal()] * rounds + [faults.slow()]:
+        _suffer_all(faults, _shuffled(kinds, dice), messages * FATAL_SHARE / (rounds + 1))
     workers, a_round = site.daemon.children(), (messages - site.traffic.answered) / rounds
-    samples = [
-        _suffer_all(faults, _shuffled(faults.survivable(), dice), a_round) for _ in range(rounds)
-    ]
+    kinds = faults.survivable() | faults.delaying()
+    samples = [_suffer_all(faults, _shuffled(kinds, dice), a_round) for _ in range(rounds)]
     assert site.daemon.children() == workers, "a worker died"
     checked, seconds = site.finish_and_check(), time.monotonic() - started
     print(f"{faults.fired.total()} faults of {len(faults.fired)} kinds in {seconds:.0f} s")
@@ -119,14 +145,25 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--messages", type=int, default=250_000, help="at least")
     parser.add_argument("--seed", type=int, default=1, help="for the order of the faults")
+    parser.add_argument("--all-doors", action="store_true", help="not only proxy and milter")
     given = parser.parse_args()
-    budget = max(given.messages * BUDGET_A_MESSAGE, LEAST_BUDGET)
+    sys.stdout.reconfigure(line_buffering=True)
+    budget = min(max(given.messages * BUDGET_A_MESSAGE, LEAST_BUDGET), MOST_BUDGET)
+    doors = list(islice(cycle(DOORS if given.all_doors else ["smtp", "milter"]), CLIENTS))
+    folder = Path(tempfile.mkdtemp(prefix="nbfilter-faults-"))
+    print(f"max_model_bytes is {budget / MIB:.1f} MiB, and the daemon's log is {folder / 'log'}")
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         redis = stack.enter_context(closing(RedisServer("appendonly yes", "appendfsync always")))
-        site = stack.enter_context(closing(Site(folder, redis, budget, CLIENTS)))
-        print(f"max_model_bytes is {budget / MIB:.1f} MiB")
-        run(site, given.messages, random.Random(given.seed))
+        site = stack.enter_context(
+            closing(Site(folder, redis, budget, doors, messages_apart=MESSAGES_APART))
+        )
+        try:
+            run(site, given.messages, random.Random(given.seed))
+        except Exception as error:  # closing takes a while, and may fail in its turn
+            print(f"FAILED after {site.traffic.answered:,} messages: {error!r}")
+            print(*getattr(error, "__notes__", ()), sep="\n")
+            raise
+    shutil.rmtree(folder)
 
 
 if __name__ == "__main__":

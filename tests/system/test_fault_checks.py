@@ -12,28 +12,60 @@ from tests.support.engine.exports import exported_models
 from tests.support.engine.lessons import teach_all
 from tests.support.faults.accounts import check_acknowledged, check_counts
 from tests.support.faults.journal import Journal
-from tests.support.faults.numbered import CheckingSink, label_of, numbered, recipient_of
+from tests.support.faults.numbered import CheckingSink, id_of, label_of, numbered, recipient_of
+from tests.support.faults.senders import sender_of
 from tests.support.faults.traffic import Traffic, more_doors
 
-_ADDED = b"X-NBFilter: ham; id=0\r\n" + b"X-Added: line\r\n" * 5
+_DOMAIN = sender_of(2).partition("@")[2]
+_RESULTS = (
+    "Authentication-Results: filter.example.org (nbfilter); dmarc=pass (p=reject)"
+    f" header.from={_DOMAIN}; spf=pass smtp.mailfrom={_DOMAIN}; dkim=none\r\n"
+)
+_SENT = (
+    f"{sender_of(2)} {recipient_of(2)} "
+    f"X-NBFilter: ham; p=0.0000; id={id_of(2)}\r\n"
+    f"X-Spam-Flag: NO\r\nX-Spam-Status: No, score=-9.0 required=5.0\r\n{_RESULTS}"
+    "Received: from client.example.net ([127.0.0.1])\r\n"
+    "\tby filter.example.org (nbfilter) with ESMTP\r\n"
+    f"\tid {id_of(2)}; Tue, 01 Dec 2026 10:00:00 +0000\r\n{numbered(2).decode()}"
+)
 _LESSONS = [(label_of(number), numbered(number)) for number in range(60)]
 
 
+def _arrivals(keep, text):
+    """`text` is the sender, the recipient and the message, so that one edit can change any."""
+    sink = keep(CheckingSink(verifies=True))
+    sender, to, raw = text.split(" ", 2)
+    smtp.send(sink.port, raw.encode(), sender=sender, to=[to])
+    return sink.messages
+
+
+def test_lost_and_unasked_mail_is_noticed(keep):
+    arrivals = _arrivals(keep, _SENT)
+    assert arrivals.check({2}) == 0
+    with pytest.raises(AssertionError, match=r"lost: \[3\]"):
+        arrivals.check({2, 3})
+    with pytest.raises(AssertionError, match="never accepted"):
+        arrivals.check(set())
+
+
 @pytest.mark.parametrize(
-    ("raw", "to", "accepted", "complaint"),
+    ("old", "new", "complaint"),
     [
-        (numbered(2), recipient_of(2), {2, 3}, r"lost: \[3\]"),
-        (numbered(2), recipient_of(2), set(), "never accepted"),
-        (numbered(2).replace(b"..dots", b".dots"), recipient_of(2), {2}, "damaged"),
-        (numbered(2), recipient_of(4), {2}, "damaged"),
+        pytest.param("..dots", ".dots", "other bytes", id="altered"),
+        pytest.param(recipient_of(2), recipient_of(4), "RCPT TO", id="misdirected"),
+        pytest.param(sender_of(2), sender_of(4), "MAIL FROM", id="other sender"),
+        pytest.param("Received:", "X-More: 1\r\nReceived:", "not just our", id="one more above"),
+        pytest.param("From:", "X-More: 1\r\nFrom:", "not our Received", id="one more below"),
+        pytest.param(_RESULTS, "", "not the fields that are set", id="not verified"),
+        pytest.param(id_of(2), id_of(4), "something other", id="misread"),
+        pytest.param("dmarc=pass", "dmarc=fail", "misjudged", id="called forged"),
     ],
-    ids=["lost", "unasked", "altered", "misdirected"],
 )
-def test_wrong_arrivals_are_noticed(keep, raw, to, accepted, complaint):
-    sink = keep(CheckingSink())
-    smtp.send(sink.port, _ADDED + raw, to=[to])
-    with pytest.raises(AssertionError, match=complaint):
-        sink.messages.check(accepted)
+def test_damaged_mail_is_noticed(keep, old, new, complaint):
+    arrivals = _arrivals(keep, _SENT.replace(old, new, 1))
+    with pytest.raises(AssertionError, match=f"1 damaged.*{complaint}"):
+        arrivals.raise_failure()
 
 
 @pytest.mark.parametrize("door", ["smtp", "milter", "rspamd"])

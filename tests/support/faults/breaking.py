@@ -7,10 +7,12 @@ import socket
 import subprocess
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
+from pathlib import Path
 
 import msgspec
+import psutil
 
 from nbfilter.classifier.features import FEATURE_BYTES
 from nbfilter.engine.gate.check import SCORE_SECONDS
@@ -24,22 +26,16 @@ from tests.support.daemon import COMMAND, environment
 from tests.support.engine.exports import CELL_FIELDS
 from tests.support.faults.broken_uploads import unfinished_upload
 from tests.support.faults.capped_daemon import OPEN_FILES
+from tests.support.faults.senders import LOOKED_UP, UNANSWERED
 from tests.support.faults.traffic import DOORS
 from tests.support.messages.hard_mail import HARD_MAIL
 from tests.support.servers.sink import DROP, HANG
 
 STAGES = ("connect", "EHLO", "MAIL", "RCPT", "DATA", "content", "dot", "stored")
 _SLOW_FAULT_SECONDS = 180
+_LOOKS_AT_A_HELPER = 100
 _ROOM_FOR_IMPORT = 500_000
 _DROPPED_LINES = 'nbfilter_errors_total{source="log"}'
-
-
-@contextmanager
-def _grows(count, seconds=60):
-    """After the block, wait until `count()` is more than it was before."""
-    before = count()
-    yield
-    until(lambda: count() > before, seconds)
 
 
 @contextmanager
@@ -50,6 +46,25 @@ def _paused(worker):
         yield
     finally:
         worker.resume()
+
+
+def _has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == "zombie"
+    return True
+
+
+def _stop_at_work(helper):
+    """Returns whether it was stopped in its own code. One that is in a system call goes on."""
+    with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+        if helper.status() == "running":
+            helper.suspend()
+            until(lambda: helper.status() in ("stopped", "zombie"))
+            call = Path(f"/proc/{helper.pid}/syscall").read_text()
+            if call.startswith("-1 ") and helper.status() == "stopped":
+                return True
+            helper.resume()
+    return False
 
 
 @cache
@@ -63,9 +78,9 @@ def _endless_export():
 
 
 def seconds_until_scoring(daemon, arrivals):
-    started = time.monotonic()
-    with _grows(partial(arrivals.count, "unscored".__ne__)):
-        pass
+    scored = partial(arrivals.count, "unscored".__ne__)
+    started, before = time.monotonic(), scored()
+    until(lambda: scored() > before)
     assert daemon.process.poll() is None
     return time.monotonic() - started
 
@@ -77,6 +92,13 @@ class Faults:
         """Faults by name; and after each loss of Redis, the seconds until mail was scored again."""
 
     @contextmanager
+    def _grows(self, count, seconds=60):
+        """After the block, wait until `count()` is more than it was before."""
+        before = count()
+        yield
+        self.site.until(lambda: count() > before, seconds)
+
+    @contextmanager
     def _at_every_door(self, outcome):
         """For the proxy, the verdict is what the next hop sees."""
         verdicts = {"scored": "unscored".__ne__, "unscored": "unscored".__eq__}
@@ -85,7 +107,7 @@ class Faults:
                 count = partial(outcomes.get, outcome, 0)
                 if door == "smtp" and outcome in verdicts:
                     count = partial(self.sink.messages.count, verdicts[outcome])
-                stack.enter_context(_grows(count))
+                stack.enter_context(self._grows(count))
             yield
 
     def _scoring_goes_on(self):
@@ -93,7 +115,7 @@ class Faults:
             pass
 
     def _report_errors(self, text):
-        return _grows(lambda: sum(text in error for error in self.site.reporters.errors))
+        return self._grows(lambda: sum(text in error for error in self.site.reporters.errors))
 
     def _events(self, kind, **fields):
         return sum(fields.items() <= event.items() for event in self.daemon.events(kind))
@@ -116,7 +138,7 @@ class Faults:
 
     @contextmanager
     def _replaced(self, worker):
-        with _grows(partial(self._events, "restart", pid=worker.pid), _SLOW_FAULT_SECONDS):
+        with self._grows(partial(self._events, "restart", pid=worker.pid), _SLOW_FAULT_SECONDS):
             yield
         until(lambda: len(self.daemon.children()) == self.daemon.settings["workers"])
 
@@ -145,6 +167,67 @@ class Faults:
                         assert self.daemon.classify(raw)["verdict"] != "unscored"
 
     @contextmanager
+    def _no_client_is_cut_off(self):
+        def lost():
+            return {door: counts["lost"] for door, counts in self.site.traffic.outcomes.items()}
+
+        before = lost()
+        yield
+        self._scoring_goes_on()
+        assert lost() == before, "a client was cut off"
+
+    @contextmanager
+    def _ending(self, process, seconds=60):
+        """Whatever message it had is read again, and in full."""
+        before = self._events("over_cap")
+        with self._no_client_is_cut_off():
+            yield
+            self.site.until(partial(_has_ended, process), seconds)
+        assert self._events("over_cap") == before, "a message was not read in full"
+
+    def _stop_a_busy_helper(self):
+        def look():
+            return next(filter(_stop_at_work, self.daemon.helpers() * _LOOKS_AT_A_HELPER), None)
+
+        return self.site.until(look)
+
+    def kill_idle_helper(self):
+        """Its worker is paused, so that no job can come in between."""
+        helper = random.choice(self.site.until(self.daemon.helpers))
+        with self._ending(helper), _paused(helper.parent().parent()):
+            until(lambda: _has_ended(helper) or helper.status() == "sleeping")
+            helper.kill()
+
+    def kill_busy_helper(self):
+        with self._ending(helper := self._stop_a_busy_helper()):
+            helper.kill()
+
+    def kill_template(self):
+        """It takes its helpers with it, and one of them is in the middle of a message."""
+        with self._ending(helper := self._stop_a_busy_helper()):
+            helper.parent().kill()
+
+    def freeze_helper(self):
+        """For good, in the middle of a message. Other mail goes on until the worker ends it."""
+        with self._ending(self._stop_a_busy_helper(), _SLOW_FAULT_SECONDS):
+            self._scoring_goes_on()
+
+    def _wait_for_verification(self, outcome):
+        """Of a message at the proxy, and of one at the milter."""
+        counts = self.sink.messages.verifications, self.site.traffic.verifications
+        with ExitStack() as stack:
+            for count in counts:
+                stack.enter_context(self._grows(partial(count.get, outcome, 0)))
+
+    def break_dns(self, outcome):
+        """The doors' checks fail on any refusal, and on any sender who is called forged."""
+        with self._no_client_is_cut_off():
+            self.site.dns.answer_all_with(outcome)
+            self._wait_for_verification(UNANSWERED)
+            self.site.dns.answer_all_with("NOERROR")
+            self._wait_for_verification(LOOKED_UP)
+
+    @contextmanager
     def _unread_log(self):
         self.daemon.log_is_read.clear()
         until(self.daemon.log_is_full)
@@ -156,8 +239,8 @@ class Faults:
             self._scoring_goes_on()
 
     def overflow_log(self):
-        dropped = _grows(lambda: self.daemon.metrics()[_DROPPED_LINES], _SLOW_FAULT_SECONDS)
-        with _grows(partial(self._events, "log_dropped")), self._unread_log(), dropped:
+        dropped = self._grows(lambda: self.daemon.metrics()[_DROPPED_LINES], _SLOW_FAULT_SECONDS)
+        with self._grows(partial(self._events, "log_dropped")), self._unread_log(), dropped:
             pass
 
     def _uploads(self, stack):
@@ -191,7 +274,7 @@ class Faults:
         """With idle connections, as many as a worker may have open files."""
         cause = "too many HTTP connections without a token"
         with ExitStack() as stack:
-            with _grows(partial(self._events, "refusal", cause=cause)):
+            with self._grows(partial(self._events, "refusal", cause=cause)):
                 for _ in range(OPEN_FILES):
                     stack.enter_context(http.connect(self.daemon))
             self._scoring_goes_on()
@@ -235,7 +318,7 @@ class Faults:
 
     def evict(self):
         """Every key that has a time to live: receipts, history, doubts and leases."""
-        with _grows(lambda: self.redis.client.info("stats")["evicted_keys"]):
+        with self._grows(lambda: self.redis.client.info("stats")["evicted_keys"]):
             self.redis.client.config_set("maxmemory-policy", "volatile-lru", "maxmemory", 1)
         self.redis.client.config_set("maxmemory", 0, "maxmemory-policy", "noeviction")
 
@@ -259,7 +342,7 @@ class Faults:
         assert self._staged_keys() == []
 
     def break_next_hop(self, stage, fault):
-        with _grows(partial(self.site.traffic.outcomes["smtp"].get, "deferred", 0)):
+        with self._grows(partial(self.site.traffic.outcomes["smtp"].get, "deferred", 0)):
             self.sink.at(stage, fault)
             if stage in ("connect", "EHLO"):
                 self.sink.drop_connections()
@@ -278,14 +361,24 @@ class Faults:
         """Those that take up to a minute. One ends a worker."""
         return {
             "a frozen worker": self.freeze_worker,
+            "a frozen helper": self.freeze_helper,
             "an overflowing log": self.overflow_log,
             "stalled uploads": self.stall_uploads,
         }
+
+    def delaying(self):
+        """Those that hold all mail up for some seconds, and end no worker."""
+        return {"silent DNS": partial(self.break_dns, "silence")}
 
     def survivable(self):
         return {
             "a paused worker": self.pause_worker,
             "costly mail": self.send_costly_mail,
+            "a killed idle helper": self.kill_idle_helper,
+            "a killed busy helper": self.kill_busy_helper,
+            "a killed template": self.kill_template,
+            "refusing DNS": partial(self.break_dns, "REFUSED"),
+            "failing DNS": partial(self.break_dns, "SERVFAIL"),
             "a blocked log": self.block_log,
             "reset uploads": partial(self.abort_uploads, reset),
             "cut-off uploads": partial(self.abort_uploads, socket.socket.close),
@@ -308,7 +401,7 @@ class Faults:
         """The fault, and then the return of verdicts at every door and of reports."""
         try:
             fault()
-            with _grows(lambda: sum(list(self.site.reporters.results.values()))):
+            with self._grows(lambda: sum(list(self.site.reporters.results.values()))):
                 self._scoring_goes_on()
         except Exception as error:
             error.add_note(f"The fault was: {name}.")

@@ -14,15 +14,21 @@ class Abandoned(Exception):
 
 class Loops:
     def __init__(self):
-        self.finishing, self._abandoned = threading.Event(), threading.Event()
+        self.finishing, self.abandoned = threading.Event(), threading.Event()
         self._pool, self._jobs = ThreadPoolExecutor(_MOST_THREADS), []
 
     def start(self, loop, *arguments):
         self._jobs.append(self._pool.submit(loop, *arguments))
 
     def before_retry(self):
-        if self._abandoned.wait(_RETRY_SECONDS):
+        if self.abandoned.wait(_RETRY_SECONDS):
             raise Abandoned
+
+    def rest(self, seconds, traffic, messages):
+        """For both the time and the messages, so that a slow machine has CPU left for mail."""
+        due = traffic.answered + messages
+        while not self.finishing.wait(seconds) and traffic.answered < due:
+            seconds = _RETRY_SECONDS
 
     def raise_failure(self):
         for job in self._jobs:
@@ -40,6 +46,6 @@ class Loops:
         try:
             self.raise_failure()
         finally:
-            self._abandoned.set()
+            self.abandoned.set()
             self.finishing.set()
             self._pool.shutdown()

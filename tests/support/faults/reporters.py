@@ -6,12 +6,11 @@ from collections import Counter
 from contextlib import suppress
 
 from nbfilter.classifier.lessons.lesson import OPERATOR
-from nbfilter.mail.reading import read
 from nbfilter.store.redis import keys
 from tests.support.basics import until
 from tests.support.engine.audit import inspect
 from tests.support.faults.loops import Loops
-from tests.support.faults.numbered import USERS, label_of, numbered, user
+from tests.support.faults.numbered import USERS, id_of, label_of, numbered, user
 
 _REST_SECONDS = 0.08
 _OTHER_LABEL = {"spam": "ham", "ham": "spam"}
@@ -24,9 +23,9 @@ def _labels(number, dice):
 
 
 class Reporters(Loops):
-    def __init__(self, daemons, traffic):
+    def __init__(self, daemons, traffic, messages_apart=0):
         super().__init__()
-        self._daemons, self._traffic = daemons, traffic
+        self._daemons, self._traffic, self._messages_apart = daemons, traffic, messages_apart
         self.taught = {}
         """By user (None for the operator) and id, the last label that was acknowledged."""
         self.results, self.errors = Counter(), []
@@ -36,15 +35,16 @@ class Reporters(Loops):
     def _report_all(self, dice, reporters):
         while not self.finishing.is_set():
             number = dice.choice(list(self._traffic.latest))
-            raw, by_id = numbered(number), dice.random() < 1 / 3
+            by_id = dice.random() < 1 / 3
             for reporter in {dice.choice(reporters) for _ in range(dice.randint(1, 3))}:
                 for label in _labels(number, dice):
-                    self._report(reporter, label, raw, by_id)
-                    self.finishing.wait(_REST_SECONDS)
+                    self._report(reporter, label, number, by_id)
+                    self.rest(_REST_SECONDS, self._traffic, self._messages_apart)
 
-    def _report(self, reporter, label, raw, by_id):
+    def _report(self, reporter, label, number, by_id):
         """Until it is acknowledged. Receipts are best effort, so an id may be unknown."""
-        mail_id, query = read(raw).id, {"user": reporter} if reporter else {}
+        raw, mail_id = numbered(number), id_of(number)
+        query = {"user": reporter} if reporter else {}
         while True:
             body, subject = (None, {"id": mail_id}) if by_id else (raw, {})
             with suppress(OSError, http.client.HTTPException):

@@ -5,21 +5,22 @@ import subprocess
 from collections import Counter
 
 from nbfilter.classifier.lessons.lesson import mailbox_of
-from nbfilter.mail.reading import read
 from nbfilter.store.redis import keys
 from tests.support.daemon import COMMAND, environment
 from tests.support.faults.loops import Loops
-from tests.support.faults.numbered import label_of, numbered
+from tests.support.faults.numbered import id_of, label_of, numbered
 from tests.support.messages.maildirs import Maildirs
 
 FIRST_NUMBER = 10**9
 """Beyond those of the traffic."""
-_MAILBOXES, _MESSAGES_A_RUN, _REST_SECONDS = 5, 20, 10
+_MAILBOXES, _MESSAGES_A_RUN = 5, 20
+_REST_SECONDS, _MESSAGES_APART = 10, 5000
 
 
 class Syncing(Loops):
-    def __init__(self, daemon, folder):
+    def __init__(self, daemon, folder, traffic):
         super().__init__()
+        self._traffic = traffic
         self._maildirs, self._numbers = Maildirs(folder), itertools.count(FIRST_NUMBER)
         self._command = [*COMMAND, "sync", "--config", daemon.config]
         self._command += ["--maildirs", self._maildirs.pattern]
@@ -32,7 +33,7 @@ class Syncing(Loops):
         for number in itertools.islice(self._numbers, _MESSAGES_A_RUN):
             name, raw, label = f"user{number % _MAILBOXES}", numbered(number), label_of(number)
             path = self._maildirs.put(name, raw, "Junk" if label == "spam" else "")
-            self._labels[f"{name}@example.org", read(raw).id] = label
+            self._labels[f"{name}@example.org", id_of(number)] = label
             if label == "spam":
                 last_spam = path
         return self._maildirs.move(last_spam, "")
@@ -49,9 +50,9 @@ class Syncing(Loops):
         while not self.finishing.is_set():
             missed = self._deliver()
             self._sync()
-            self.finishing.wait(_REST_SECONDS)
+            self.rest(_REST_SECONDS, self._traffic, _MESSAGES_APART)
             self._maildirs.move(missed, "Junk")
-        assert self._sync(), "sync fails though nothing is broken"
+        assert self.abandoned.is_set() or self._sync(), "sync fails though nothing is broken"
 
     def expected(self, store):
         """By model, reporter and id, the label that must have been recorded last."""

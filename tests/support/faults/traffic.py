@@ -13,7 +13,6 @@ from collections import Counter, deque
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
-from nbfilter.mail.reading import read
 from tests.support.basics import free_port
 from tests.support.clients import smtp
 from tests.support.clients.doors import (
@@ -26,10 +25,12 @@ from tests.support.clients.doors import (
 )
 from tests.support.clients.milter import MilterClient
 from tests.support.faults.loops import Loops
-from tests.support.faults.numbered import label_of, numbered, recipient_of
+from tests.support.faults.numbered import check_added, id_of, label_of, numbered, recipient_of
+from tests.support.faults.senders import CLIENT_ADDRESS, sender_of
 
 _MESSAGES_A_CONNECTION = 10
 _LATEST = 50
+_UNREFUTED = re.compile(r"[^;]+(?:; \w+=(?:pass|none|temperror)[^;\n]*)+\n")
 
 
 class Deferred(Exception):
@@ -45,20 +46,37 @@ def port_of(daemon, door):
     return int(daemon.settings["listen" if door == "smtp" else door].rpartition(":")[2])
 
 
-def _verdict(raw, verdict, mail_id):
-    assert mail_id == read(raw).id, f"the daemon read something other than {raw[:200]}"
-    return verdict
+def _verdict(number, verdict, mail_id):
+    assert mail_id == id_of(number), f"the daemon read something other than number {number}"
+    return verdict, None
+
+
+def _verifies(daemon):
+    return daemon.settings.get("verify_senders", False)
 
 
 @contextmanager
 def _smtp(daemon):
-    def send(raw, to):
-        if not (reply := client.send(raw, to=[to])):
+    def send(number):
+        commands = (
+            f"XFORWARD ADDR={CLIENT_ADDRESS} HELO=far.example.net",
+            f"MAIL FROM:<{sender_of(number)}>",
+            f"RCPT TO:<{recipient_of(number)}>",
+            "DATA",
+        )
+        client.socket.sendall("".join(f"{command}\r\n" for command in commands).encode())
+        for code in "250", "250", "250", "354":
+            expect(code)
+        client.socket.sendall(smtp.stuff(numbered(number)))
+        expect("250")
+        return "accepted", None
+
+    def expect(code):
+        if not (reply := client.reply()):
             raise ConnectionError
         if reply.startswith("4"):
             raise Deferred
-        assert reply.startswith("250"), reply
-        return "accepted"
+        assert reply.startswith(code), reply
 
     with smtp.Client(daemon.port) as client:
         client.ask("EHLO client.example.net")
@@ -67,10 +85,11 @@ def _smtp(daemon):
 
 @contextmanager
 def _milter(daemon):
-    def ask(raw, to):
-        answer = client.send(raw, to=[to])
+    def ask(number):
+        answer = client.send(numbered(number), sender=sender_of(number), to=[recipient_of(number)])
         assert (answer.reply, answer.changed) == ("continue", []), answer
-        return _verdict(raw, answer.verdict, answer.id)
+        inserted = [f"{name}:{value}\r\n" for name, value in answer.added.items()]
+        return check_added(number, "".join(reversed(inserted)), _verifies(daemon))
 
     with MilterClient(port_of(daemon, "milter")) as client:
         yield ask
@@ -85,29 +104,36 @@ def _whole(answer):
     return head, body
 
 
-def _ask_spamd(daemon, raw, to):
+def _ask_spamd(daemon, number):
+    raw, to = numbered(number), recipient_of(number)
     answer = ask_spamd(port_of(daemon, "spamd"), spamd_request("PROCESS", raw, f"User: {to}"))
     assert not answer or answer.startswith((b"SPAMD/1.0 75 ", b"SPAMD/1.1 0 ")), answer[:200]
     _, stamped = _whole(answer)
-    assert stamped.split(b"\r\n", 3)[3] == raw, stamped[:1000]
-    return _verdict(raw, *stamp_of(stamped))
+    assert stamped.endswith(raw), stamped[:1000]
+    added = stamped.removesuffix(raw).decode()
+    if _verifies(daemon):  # this door does not know the client, so the results are fewer
+        added, results = added.split("Authentication-Results: ")
+        assert _UNREFUTED.fullmatch(results), results
+    return check_added(number, added, verifies=False)
 
 
-def _ask_rspamd(daemon, raw, to):
+def _ask_rspamd(daemon, number):
+    raw, to = numbered(number), recipient_of(number)
     with connect(port_of(daemon, "rspamd")) as link:
         link.sendall(rspamd_request("/checkv2", raw, f"Rcpt: {to}"))
         answer = json.loads(_whole(rest_of(link))[1])
     assert answer.get("action") in ("no action", "add header"), answer
     stamp = answer["milter"]["add_headers"]["X-NBFilter"]
-    return _verdict(raw, *stamp_of(f"X-NBFilter: {stamp}".encode()))
+    return _verdict(number, *stamp_of(f"X-NBFilter: {stamp}".encode()))
 
 
-def _ask_http(daemon, raw, to):
+def _ask_http(daemon, number):
+    raw, to = numbered(number), recipient_of(number)
     status, answer = daemon.request("POST", "/v1/classify", raw, user=to)
     if status == 503 and "Redis" in answer["error"]:
-        return "unscored"
+        return "unscored", None
     assert status == 200, answer
-    return _verdict(raw, answer["verdict"], answer["id"])
+    return _verdict(number, answer["verdict"], answer["id"])
 
 
 def _one_connection_each(ask):
@@ -121,7 +147,10 @@ DOORS = {
     "rspamd": _one_connection_each(_ask_rspamd),
     "http": _one_connection_each(_ask_http),
 }
-"""Each opens a connection to a daemon, and gives a function of a message and its recipient."""
+"""Each opens a connection to a daemon, and gives a function that sends the message of a number.
+
+That returns the verdict, or `accepted`, and the verification if the door tells it.
+"""
 
 
 class Traffic(Loops):
@@ -136,6 +165,7 @@ class Traffic(Loops):
         """Of attempts: `lost` or `deferred`, or in the end `accepted`, `scored` or `unscored`."""
         self.verdicts = Counter()
         """By label and verdict, at the doors that give one."""
+        self.verifications = Counter()
         for door in doors:
             self.start(self._send_all, door)
 
@@ -143,8 +173,9 @@ class Traffic(Loops):
         with self._lock:
             self.outcomes[door]["deferred" if isinstance(error, Deferred) else "lost"] += 1
 
-    def _note_answer(self, door, number, answer):
+    def _note_answer(self, door, number, answer, verified):
         with self._lock:
+            self.verifications[verified] += 1
             if answer == "accepted":
                 self.accepted.add(number)
             else:
@@ -159,12 +190,13 @@ class Traffic(Loops):
             try:
                 with DOORS[door](random.choice(self._daemons)) as send:
                     for _ in range(_MESSAGES_A_CONNECTION):
-                        self._note_answer(
-                            door, number, send(numbered(number), recipient_of(number))
-                        )
+                        self._note_answer(door, number, *send(number))
                         if self.finishing.wait(self._rest_seconds):
                             return
                         number = next(self._numbers)
             except (OSError, http.client.HTTPException, Deferred) as error:
                 self._note_failure(door, error)
                 self.before_retry()
+            except AssertionError as error:
+                error.add_note(f"The message was number {number}, at the door {door}.")
+                raise

@@ -1,8 +1,14 @@
 """A private Unbound on loopback. It holds the root zone itself, and may ask no other server."""
 
 import re
+import signal
 import subprocess
 from pathlib import Path
+
+import dns.exception
+import dns.message
+import dns.query
+import dns.rcode
 
 from tests.support.basics import free_port, is_listening, until
 from tests.support.servers.mail_servers import needs, open_folder
@@ -29,10 +35,12 @@ _CONFIG = """server:
 {troubles}
 auth-zone:
     name: "."
-    zonefile: "{folder}/zone"
+    zonefile: "{zone}"
     for-downstream: no
     fallback-enabled: no
 """
+_TROUBLES = {"silence": 'local-zone: "." deny', "REFUSED": 'local-zone: "." refuse'}
+_SILENCE_SECONDS = 0.5
 
 
 def txt(name, text, ttl=300):
@@ -51,12 +59,33 @@ class DnsServer:
         self.address, self._log = f"127.0.0.1:{port}", folder / "log"
         troubles = [f'local-zone: "{name}." deny' for name in (SILENT, *silent)]
         troubles += [f'local-zone: "{name}." refuse' for name in (REFUSING, *refusing)]
-        config = _CONFIG.format(port=port, folder=folder, troubles="\n".join(troubles))
-        (folder / "config").write_text(config)
+        self._port, self._troubles = port, troubles
+        self._configure("NOERROR")
         (folder / "zone").write_text(_ROOT_ZONE + "\n".join(records) + "\n")
         self._process = subprocess.Popen(["unbound", "-d", "-c", folder / "config"])
         until(lambda: is_listening(port) or self._process.poll() is not None)
         assert self._process.poll() is None, f"unbound did not start: {self._log.read_text()}"
+
+    def _configure(self, outcome):
+        folder = Path(self._folder.name)
+        troubles = "\n".join([*self._troubles, _TROUBLES.get(outcome, "")])
+        zone = "" if outcome == "SERVFAIL" else folder / "zone"
+        config = _CONFIG.format(port=self._port, folder=folder, troubles=troubles, zone=zone)
+        (folder / "config").write_text(config)
+
+    def _outcome(self):
+        question = dns.message.make_query(".", "SOA")
+        try:
+            answer = dns.query.udp(question, "127.0.0.1", _SILENCE_SECONDS, self._port)
+        except dns.exception.Timeout:
+            return "silence"
+        return dns.rcode.to_text(answer.rcode())
+
+    def answer_all_with(self, outcome):
+        """From now on: silence, REFUSED, SERVFAIL, or NOERROR for the usual answers."""
+        self._configure(outcome)
+        self._process.send_signal(signal.SIGHUP)
+        until(lambda: self._outcome() == outcome)
 
     def questions(self):
         """All that it was asked so far, each as `name TYPE`."""
