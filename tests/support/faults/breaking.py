@@ -33,7 +33,7 @@ from tests.support.servers.sink import DROP, HANG
 
 STAGES = ("connect", "EHLO", "MAIL", "RCPT", "DATA", "content", "dot", "stored")
 _SLOW_FAULT_SECONDS = 180
-_LOOKS_AT_A_HELPER = 100
+_LOOKS_AT_A_HELPER = 20
 _ROOM_FOR_IMPORT = 500_000
 _DROPPED_LINES = 'nbfilter_errors_total{source="log"}'
 

@@ -7,6 +7,7 @@ import select
 import threading
 from collections import defaultdict, deque
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -18,6 +19,16 @@ MEMORY_CAP = 256 * MIB
 OPEN_FILES = 500
 _TOO_MANY_TO_KEEP = re.compile(rb'"event": "(?:message|report)"')
 _LATEST_LINES = 2000
+
+
+def _children(parent):
+    """psutil would look at every process of the machine, which is too slow to catch a helper."""
+    children = []
+    with suppress(FileNotFoundError, ProcessLookupError):
+        for pid in Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text().split():
+            with suppress(psutil.NoSuchProcess):
+                children.append(psutil.Process(int(pid)))
+    return children
 
 
 class CappedDaemon(Daemon):
@@ -66,16 +77,16 @@ class CappedDaemon(Daemon):
         """Of the workers."""
         return sum(worker.memory_info().rss for worker in self.children())
 
-    def templates(self):
-        return [template for worker in self.children() for template in worker.children()]
-
     def helpers(self):
-        return [helper for template in self.templates() for helper in template.children()]
+        return [helper for template in self._templates() for helper in _children(template)]
+
+    def _templates(self):
+        return [each for worker in _children(self.process) for each in _children(worker)]
 
     def helpers_bytes(self):
         """What they and their templates do not share with the workers or with each other."""
         total = 0
-        for process in self.templates() + self.helpers():
+        for process in self._templates() + self.helpers():
             with suppress(psutil.NoSuchProcess):
                 total += process.memory_full_info().uss
         return total

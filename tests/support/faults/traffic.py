@@ -30,6 +30,7 @@ from tests.support.faults.senders import CLIENT_ADDRESS, sender_of
 
 _MESSAGES_A_CONNECTION = 10
 _LATEST = 50
+_SPAMASSASSINS_WORDS = re.compile(r" tests=[\w,]+ autolearn=disabled")
 _UNREFUTED = re.compile(r"[^;]+(?:; \w+=(?:pass|none|temperror)[^;\n]*)+\n")
 
 
@@ -110,7 +111,7 @@ def _ask_spamd(daemon, number):
     assert not answer or answer.startswith((b"SPAMD/1.0 75 ", b"SPAMD/1.1 0 ")), answer[:200]
     _, stamped = _whole(answer)
     assert stamped.endswith(raw), stamped[:1000]
-    added = stamped.removesuffix(raw).decode()
+    added = _SPAMASSASSINS_WORDS.sub("", stamped.removesuffix(raw).decode())
     if _verifies(daemon):  # this door does not know the client, so the results are fewer
         added, results = added.split("Authentication-Results: ")
         assert _UNREFUTED.fullmatch(results), results

@@ -35,11 +35,16 @@ _CONFIG = """server:
 {troubles}
 auth-zone:
     name: "."
-    zonefile: "{zone}"
+    zonefile: "{folder}/zone"
+    for-upstream: {has_zone}
     for-downstream: no
     fallback-enabled: no
 """
-_TROUBLES = {"silence": 'local-zone: "." deny', "REFUSED": 'local-zone: "." refuse'}
+_TROUBLES = {
+    "silence": 'local-zone: "." deny',
+    "REFUSED": 'local-zone: "." refuse',
+    "SERVFAIL": 'forward-zone: name: "." forward-addr: 127.0.0.1',  # which it may not ask
+}
 _SILENCE_SECONDS = 0.5
 
 
@@ -69,8 +74,10 @@ class DnsServer:
     def _configure(self, outcome):
         folder = Path(self._folder.name)
         troubles = "\n".join([*self._troubles, _TROUBLES.get(outcome, "")])
-        zone = "" if outcome == "SERVFAIL" else folder / "zone"
-        config = _CONFIG.format(port=self._port, folder=folder, troubles=troubles, zone=zone)
+        has_zone = "no" if outcome == "SERVFAIL" else "yes"
+        config = _CONFIG.format(
+            port=self._port, folder=folder, troubles=troubles, has_zone=has_zone
+        )
         (folder / "config").write_text(config)
 
     def _outcome(self):
