@@ -16,6 +16,7 @@ import psutil
 
 from nbfilter.classifier.features import FEATURE_BYTES
 from nbfilter.engine.gate.check import SCORE_SECONDS
+from nbfilter.log.output import MAX_WAITING_LINES
 from nbfilter.store.backup.lines import VERSION, CountsLine, HeaderLine, ModelLine
 from nbfilter.store.redis import keys
 from nbfilter.store.redis.opening import HASH_KEY_BYTES
@@ -32,7 +33,7 @@ from tests.support.messages.hard_mail import HARD_MAIL
 from tests.support.servers.sink import DROP, HANG
 
 STAGES = ("connect", "EHLO", "MAIL", "RCPT", "DATA", "content", "dot", "stored")
-_SLOW_FAULT_SECONDS = 180
+_SLOW_FAULT_SECONDS, _OVERFLOW_SECONDS = 180, 600
 _LOOKS_AT_A_HELPER = 20
 _ROOM_FOR_IMPORT = 500_000
 _DROPPED_LINES = 'nbfilter_errors_total{source="log"}'
@@ -241,7 +242,8 @@ class Faults:
     def overflow_log(self):
         dropped = self._grows(lambda: self.daemon.metrics()[_DROPPED_LINES], _SLOW_FAULT_SECONDS)
         with self._grows(partial(self._events, "log_dropped")), self._unread_log(), dropped:
-            pass
+            due = self.site.traffic.answered + MAX_WAITING_LINES * self.daemon.settings["workers"]
+            self.site.until(lambda: self.site.traffic.answered >= due, _OVERFLOW_SECONDS)
 
     def _uploads(self, stack):
         size = self.daemon.settings["max_message_bytes"] * 3 // 4
