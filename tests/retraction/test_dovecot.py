@@ -24,16 +24,16 @@ from tests.support.servers.dovecot import Dovecot
 from tests.support.servers.dovecot_store import DovecotStore
 from tests.support.servers.mail_servers import Hook, Postfix, needs
 
-ANN, BOB, CY, DI = USERS = [f"{name}@example.org" for name in ("ann", "bob", "cy", "di")]
+ANN, BOB = "ann@example.org", "bob@example.org"
 WAYS = ["maildirs", "doveadm", "imap"]
 
 
 @pytest.fixture
 def delivering(start, keep, authority, tmp_path):
-    """Postfix, nbfilter and Dovecot, which takes a master user."""
+    """Postfix, an untrained nbfilter that tags nothing, and Dovecot with a master user."""
     needs("postfix", "dovecot", "curl", root=True)
     back = free_port()
-    daemon = start(next_hop=f"smtp://127.0.0.1:{back}", login_domain="example.org").teach_samples()
+    daemon = start(next_hop=f"smtp://127.0.0.1:{back}", login_domain="example.org")
     hook = keep(Hook(daemon))
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     certificate = authority.issue_cert("127.0.0.1")
@@ -70,27 +70,35 @@ def move(imap, source, target):
 
 
 @pytest.mark.trial
-@pytest.mark.parametrize("way", WAYS)
-def test_a_wave_is_taken_back_and_only_users_own_moves_count(delivering, keep, tmp_path, way):
-    daemon, hook, dovecot, postfix = delivering
-    options = [f"--user={user}" for user in USERS] + {
+def test_a_wave_is_taken_back_and_only_users_own_moves_count(delivering, tmp_path):
+    for way in WAYS:
+        take_back_a_wave(way, *delivering, tmp_path / "ca.pem")
+
+
+def take_back_a_wave(way, daemon, hook, dovecot, postfix, ca_file):
+    """Each way has its own users and bait, so that all can share the servers."""
+    users = [f"{name}-{way}@example.org" for name in ("ann", "bob", "cy", "di")]
+    ann_at, bob_at, cy_at, di_at = users
+    options = [f"--user={user}" for user in users] + {
         "maildirs": ["--maildirs", f"{dovecot.folder}/home/%n/Maildir"],
         "doveadm": ["--doveadm", "--dovecot-config", dovecot.folder / "dovecot.conf"],
         "imap": ["--imap", f"imap://master@127.0.0.1:{dovecot.imap_port}"],
     }[way]
-    login = {"NBFILTER_IMAP_PASSWORD": "secret", "SSL_CERT_FILE": tmp_path / "ca.pem"}
+    login = {"NBFILTER_IMAP_PASSWORD": "secret", "SSL_CERT_FILE": ca_file}
 
     def command(*words):
         return daemon.run(*words, *options, **login if way == "imap" else {}).stdout
 
     def reports():
         until(lambda: not hook.kept())
-        found = [each for each in daemon.events("report") if each.get("user")]
+        found = [each for each in daemon.events("report") if each.get("user") in users]
         return [(e["user"], e["label"]) for e in found if e["result"] in ("learned", "relabelled")]
 
-    ann, bob, cy, di = clients = [dovecot.login(user) for user in USERS]
-    for user, imap in zip(USERS, clients, strict=True):
-        send(postfix.port, phish(user), to=[user])
+    ann, bob, cy, di = clients = [dovecot.login(user) for user in users]
+    for user, imap in zip(users, clients, strict=True):
+        send(
+            postfix.port, phish(user).replace(b"example.com", f"{way}.example".encode()), to=[user]
+        )
         until(lambda imap=imap: held(imap) == {"INBOX": [set()]})
     bob.create_folder("Büro")
     move(bob, "INBOX", "Büro")
@@ -98,23 +106,23 @@ def test_a_wave_is_taken_back_and_only_users_own_moves_count(delivering, keep, t
     bob.add_flags([1], ["\\Seen", "\\Flagged", "$Work", "later"])
     bobs = held(bob, "Büro")["Büro"]
     move(ann, "INBOX", "Junk")
-    until(lambda: reports() == [(ANN, "spam")])
+    until(lambda: reports() == [(ann_at, "spam")])
     wave = daemon.events("report")[-1]["id"]
 
     assert command("retract", wave).endswith(
-        f"Moved 3 of 4 copies to Junk.\nAlready read by: {BOB}\n"
+        f"Moved 3 of 4 copies to Junk.\nAlready read by: {bob_at}\n"
     )
     assert held(bob, "Büro", "Junk") == {"Junk": bobs}
     assert [held(imap) for imap in (ann, cy, di)] == [{"Junk": [set()]}] * 3
-    assert reports() == [(ANN, "spam")]
+    assert reports() == [(ann_at, "spam")]
     assert "Learned 0 spam and 0 ham; 0 relabelled" in command("sync")
 
     move(cy, "Junk", "INBOX")
-    until(lambda: reports() == [(ANN, "spam"), (CY, "ham")])
+    until(lambda: reports() == [(ann_at, "spam"), (cy_at, "ham")])
     assert "Moved 2 of 2 copies back." in command("retract", wave, "--undo")
     assert held(bob, "Büro", "Junk") == {"Büro": bobs}
     assert (held(ann), held(di)) == ({"Junk": [set()]}, {"INBOX": [set()]})
-    assert reports() == [(ANN, "spam"), (CY, "ham")]
+    assert reports() == [(ann_at, "spam"), (cy_at, "ham")]
 
     spool = os.open(hook.spool, os.O_RDONLY)
     fcntl.flock(spool, fcntl.LOCK_EX)  # all that follows waits in the spool
@@ -123,7 +131,7 @@ def test_a_wave_is_taken_back_and_only_users_own_moves_count(delivering, keep, t
     move(di, "INBOX", "Junk")
     assert len(hook.kept()) == (5 if way == "imap" else 1)  # doveadm loads no Sieve plugin
     os.close(spool)
-    assert reports() == [(ANN, "spam"), (CY, "ham"), (DI, "spam")]
+    assert reports() == [(ann_at, "spam"), (cy_at, "ham"), (di_at, "spam")]
     assert "Error" not in dovecot.log()
 
 
