@@ -322,7 +322,7 @@ def _run(pool, fitted, worths, says, cells, totals, order, labels, only_errors):
             continue
         _weigh(fair, opinions, sign, fitted, weights)
         besides = round(fitted.passage_weight * WEIGHT_UNIT * _surprise(fair, own, sign, fitted))
-        is_padded = sign > 0 and of_passage > max(whole_text + fitted.clear_opinion, 0.0)
+        is_padded = sign > 0 and of_passage > max(whole_text + fitted.passage_threshold, 0.0)
         _leave_out(applies, is_padded, bounded[OPENING] < 0)
         label = SPAM if sign > 0 else HAM
         _teach(rows, edges, cells, label, applies, weights, telling[start:stop], besides, is_done)

@@ -42,7 +42,7 @@ class Constants(NamedTuple):
     fragment_worth: float
     document_worth: float
     clear_opinion: float
-    """The size at which an opinion, or the gap between two, is beyond doubt."""
+    """The size at which an opinion is beyond doubt."""
 
     # The worst passage
     plain_share: float

@@ -141,7 +141,7 @@ def analyse(
     if passage := worst_passage(of_body, terms, constants):
         passage_opinion = passage.strength + constants.context_share * context
         passage_opinion -= constants.passage_threshold
-        is_padded = passage_opinion > max(whole_text + constants.clear_opinion, 0)
+        is_padded = passage_opinion > max(whole_text + constants.passage_threshold, 0)
         if lift := _lift(passage_opinion, whole_text, constants):
             lift *= _trust(features, counts)
             score, whole_text = _with_lift(score, "passage", passage, lift), whole_text + lift
