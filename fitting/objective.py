@@ -60,7 +60,7 @@ FLOORS = {
 AWKWARD_HAM = {
     "made long": 4,
     "with a long PDF": 4,
-    "once padded spam is taught": 4,
+    "once padded spam is taught": 8,
     "of a kind not met": 5,
     "quoting a spam": 1,
     "forwarding a spam": 1,

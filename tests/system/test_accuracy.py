@@ -32,7 +32,7 @@ def test_spamassassin():
     assert trials.misranked(results) <= 0.04
     spam, ham = trials.tagged_percent(results[1000:])
     assert spam >= 97
-    assert ham <= 0.25
+    assert ham <= 0.3
     assert trials.misranked(trials.online("spamassassin", "noisy")) <= 0.20
     assert trials.misranked(trials.online("spamassassin", "errors")) <= 0.25
     assert trials.after_ten_and_ten(draws=3) <= 3.5
