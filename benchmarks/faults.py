@@ -134,11 +134,11 @@ def run(site, messages, dice):
     checked, seconds = site.finish_and_check(), time.monotonic() - started
     print(f"{faults.fired.total()} faults of {len(faults.fired)} kinds in {seconds:.0f} s")
     print(f"{site.traffic.answered:,} messages; none lost, damaged or refused")
-    _check_traffic(site)
     print(f"{checked.duplicates} duplicates at the next hop")
     print(f"scoring resumed within {max(faults.resumed):.2f} s of Redis")
     _show_lessons(site, checked)
     _check_memory(samples)
+    _check_traffic(site)
 
 
 def main():

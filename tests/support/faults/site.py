@@ -1,6 +1,7 @@
 """A daemon with its Redis, DNS and next hop, at work on mail, reports, `sync` and pruning."""
 
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import NamedTuple
 
 from nbfilter.settings.schema import MIB
@@ -81,7 +82,8 @@ class Site:
         return until(lambda: self.raise_failure() or condition(), seconds)
 
     def _finish(self):
-        self.until(lambda: self.daemon.events("pruned"), _PRUNING_SECONDS)
+        prunings = partial(self.daemon.events, "pruned")
+        self.until(lambda: any(each["features"] for each in prunings()), _PRUNING_SECONDS)
         for loops in self.traffic, self.reporters, self.syncing:
             loops.finish()
         wait_until_settled(self.redis.url)
