@@ -13,8 +13,8 @@ import msgspec
 import psutil
 
 from nbfilter.admin.erasing import erase_from_redis
-from nbfilter.admin.message import details_of
-from nbfilter.admin.search import Query, search
+from nbfilter.admin.history.message import details_of
+from nbfilter.admin.history.search import Query, search
 from nbfilter.engine.gate.recording import entry_of
 from nbfilter.engine.gate.result import Envelope, Result
 from nbfilter.mail.reading import read

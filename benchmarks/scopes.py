@@ -12,8 +12,8 @@ from dataclasses import replace
 import msgspec
 
 from benchmarks.history import ENTRIES_A_FLUSH, real_entries
+from nbfilter.admin.history.search import Query, search
 from nbfilter.admin.scope import WHOLE_SITE, Scope
-from nbfilter.admin.search import Query, search
 from nbfilter.metrics import Metrics
 from nbfilter.settings.schema import Settings
 from tests.support.engine.audit import inspect

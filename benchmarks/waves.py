@@ -18,9 +18,9 @@ from dataclasses import replace
 
 import msgspec
 
-from nbfilter.admin.retractions import waiting_waves
 from nbfilter.admin.scope import WHOLE_SITE
-from nbfilter.admin.waves import find_wave, is_like, keys_of, wave_among
+from nbfilter.admin.waves.finding import find_wave, is_like, keys_of, wave_among
+from nbfilter.admin.waves.retractions import waiting_waves
 from nbfilter.classifier.features import Features
 from nbfilter.classifier.lessons.copies import sketch_of
 from nbfilter.engine.gate.recording import entry_of

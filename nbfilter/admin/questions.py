@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nbfilter.admin.explanation.sentences import scope_of
-from nbfilter.admin.message import MessageDetails, teacher_of
+from nbfilter.admin.history.message import MessageDetails, teacher_of
 from nbfilter.admin.rules import list_rules, thresholds_of
 from nbfilter.admin.scope import Scope
 from nbfilter.admin.typed import clock

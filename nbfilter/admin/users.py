@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Literal, NamedTuple
 
+from nbfilter.admin.history.search import entries_by_id, entries_within
 from nbfilter.admin.rules import is_for, list_rules, list_thresholds
 from nbfilter.admin.scope import WHOLE_SITE, Forbidden, Scope
-from nbfilter.admin.search import entries_by_id, entries_within
 from nbfilter.classifier.lessons.lesson import (
     OPERATOR,
     Label,

@@ -4,8 +4,8 @@ import json
 
 import click
 
-from nbfilter.admin import brake
 from nbfilter.admin.scope import WHOLE_SITE
+from nbfilter.admin.waves import brake
 from nbfilter.cli.common import json_option, on_model, show, with_settings
 from nbfilter.settings.load import SettingSources
 

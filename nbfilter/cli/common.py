@@ -93,7 +93,7 @@ def on_model(
     settings: Settings, work: Callable[["Services"], Awaitable[T]], *, writes: bool = False
 ) -> T:
     """Do work on the live model. Only work that `writes` migrates an older release's store."""
-    from nbfilter.admin.model import on_live_model  # noqa: PLC0415 (see the top of this file)
+    from nbfilter.admin.model.live import on_live_model  # noqa: PLC0415 (see the top of this file)
 
     return on_live_model(settings, work, partial(show, error=True) if writes else None)
 

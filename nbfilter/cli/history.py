@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import click
 
 from nbfilter.admin.explanation.sentences import Explanation, name_of
-from nbfilter.admin.marks import CHOICES, RESULTS
-from nbfilter.admin.message import MessageDetails, details_of, mark_and_give_details
-from nbfilter.admin.search import (
+from nbfilter.admin.history.marks import CHOICES, RESULTS
+from nbfilter.admin.history.message import MessageDetails, details_of, mark_and_give_details
+from nbfilter.admin.history.search import (
     ACTIONS,
     MAX_PAGE_SIZE,
     PAGE_SIZE,

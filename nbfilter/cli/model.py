@@ -8,8 +8,8 @@ from typing import IO
 
 import click
 
-from nbfilter.admin.backups import FOLDER, back_up, replacing, restore_site
-from nbfilter.admin.model import (
+from nbfilter.admin.model.backups import FOLDER, back_up, replacing, restore_site
+from nbfilter.admin.model.live import (
     Stats,
     export_models,
     import_models,

@@ -5,12 +5,18 @@ from dataclasses import asdict
 
 import click
 
-from nbfilter.admin.brake import BrakedLogin, braked_logins
-from nbfilter.admin.overview import HOURS_OF, Overview, fate_without_redis, overview
+from nbfilter.admin.history.overview import HOURS_OF, Overview, fate_without_redis, overview
+from nbfilter.admin.history.search import VERDICTS
+from nbfilter.admin.history.shadow import (
+    DISAGREEMENTS_LISTED,
+    WHO_WAS_RIGHT,
+    Comparison,
+    advice,
+    compare,
+)
 from nbfilter.admin.scope import WHOLE_SITE
-from nbfilter.admin.search import VERDICTS
-from nbfilter.admin.shadow import DISAGREEMENTS_LISTED, WHO_WAS_RIGHT, Comparison, advice, compare
 from nbfilter.admin.typed import clock
+from nbfilter.admin.waves.brake import BrakedLogin, braked_logins
 from nbfilter.cli.common import json_option, on_model, show, skip_option, with_settings
 from nbfilter.engine.gate.recording import OUTGOING_SENT, OUTGOING_SPAM
 from nbfilter.engine.services import Services

@@ -5,7 +5,7 @@ from functools import partial
 
 import click
 
-from nbfilter.admin.retractions import OUTCOMES
+from nbfilter.admin.waves.retractions import OUTCOMES
 from nbfilter.cli.common import on_model, show, with_settings
 from nbfilter.cli.mailboxes import MailboxOptions, with_mailboxes
 from nbfilter.errors import BadInput

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import click
 
-from nbfilter.admin.model import Stats, lessons_in, stats
+from nbfilter.admin.model.live import Stats, lessons_in, stats
 from nbfilter.classifier.lessons.lesson import Label
 from nbfilter.classifier.scoring.verdict import MIN_LESSONS
 from nbfilter.cli.common import on_model, show, with_settings

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from nbfilter.admin.erasing import erase_user
-from nbfilter.admin.model import lessons_in, stats
-from nbfilter.admin.training import train_on, without_spam_folders
+from nbfilter.admin.model.live import lessons_in, stats
+from nbfilter.admin.model.training import train_on, without_spam_folders
 from nbfilter.admin.typed import parse_id, parse_moment
 from nbfilter.admin.users import undo_lessons, undo_report, undo_synced
 from nbfilter.classifier.scoring.verdict import MIN_LESSONS

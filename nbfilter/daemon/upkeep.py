@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from nbfilter import log
-from nbfilter.admin.retractions import WaveWatch
+from nbfilter.admin.waves.retractions import WaveWatch
 from nbfilter.engine.alias_file import alias_file
 from nbfilter.engine.learning.reach import review
 from nbfilter.engine.learning.revising import PATIENCE_SECONDS

@@ -12,8 +12,8 @@ from functools import partial
 from typing import NoReturn
 
 from nbfilter import log
-from nbfilter.admin.model import Say, on_live_model
-from nbfilter.admin.waves import Delivery, deliveries_for
+from nbfilter.admin.model.live import Say, on_live_model
+from nbfilter.admin.waves.finding import Delivery, deliveries_for
 from nbfilter.engine.services import Services
 from nbfilter.errors import BadInput, NbfilterError, StoreUnavailable
 from nbfilter.mail.identity import ID_PATTERN

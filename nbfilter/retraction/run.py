@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from nbfilter.admin.scope import WHOLE_SITE, Scope
-from nbfilter.admin.waves import Delivery, deliveries_for, find_wave
+from nbfilter.admin.waves.finding import Delivery, deliveries_for, find_wave
 from nbfilter.engine.learning.reports import UnknownId
 from nbfilter.engine.services import Services
 from nbfilter.engine.users import canonical

@@ -17,7 +17,7 @@ from pathlib import Path
 import msgspec
 import tomlkit
 
-from nbfilter.admin.backups import replacing
+from nbfilter.admin.model.backups import replacing
 from nbfilter.errors import NbfilterError
 from nbfilter.settings.load import SettingSources
 

@@ -8,9 +8,9 @@ from typing import TypeVar
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from nbfilter.admin.brake import braked_logins
-from nbfilter.admin.model import Stats, stats
+from nbfilter.admin.model.live import Stats, stats
 from nbfilter.admin.scope import WHOLE_SITE, Forbidden
+from nbfilter.admin.waves.brake import braked_logins
 from nbfilter.doors.http import DOOR, SERVICES, Refusal, WebDoor, connection_of
 from nbfilter.doors.memory import NoRoom
 from nbfilter.engine.learning.reports import UnknownId

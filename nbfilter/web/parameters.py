@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from aiohttp import web
 
-from nbfilter.admin.overview import HOURS_OF
-from nbfilter.admin.search import MAX_PAGE_SIZE, PAGE_SIZE, Query
+from nbfilter.admin.history.overview import HOURS_OF
+from nbfilter.admin.history.search import MAX_PAGE_SIZE, PAGE_SIZE, Query
 from nbfilter.doors.http import Refusal
 from nbfilter.engine.users import is_user_name
 from nbfilter.store.recent.entries import Position

@@ -11,7 +11,7 @@ import zstandard
 from nbfilter.admin.explanation.causes import explanation_of
 from nbfilter.admin.explanation.meanings import KINDS, PARTS, SIGNS, meaning_of
 from nbfilter.admin.explanation.sentences import explain
-from nbfilter.admin.message import CurrentVerdict, steps_for
+from nbfilter.admin.history.message import CurrentVerdict, steps_for
 from nbfilter.admin.rules import set_thresholds
 from nbfilter.admin.users import UserReport
 from nbfilter.classifier.scoring import personal, sections

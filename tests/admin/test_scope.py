@@ -2,11 +2,11 @@
 
 import time
 
-from nbfilter.admin import search as searching
 from nbfilter.admin.erasing import erase_from_redis
-from nbfilter.admin.overview import overview
+from nbfilter.admin.history import search as searching
+from nbfilter.admin.history.overview import overview
+from nbfilter.admin.history.search import Query, search
 from nbfilter.admin.scope import WHOLE_SITE, Scope
-from nbfilter.admin.search import Query, search
 from nbfilter.store.recent.entries import Entry
 
 ANN, AMY, ZED = "ann@a.example", "amy@a.example", "zed@z.example"

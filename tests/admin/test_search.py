@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from nbfilter.admin.search import Query, search
+from nbfilter.admin.history.search import Query, search
 from nbfilter.store.recent import entries
 from nbfilter.store.recent.entries import Entry
 from nbfilter.store.redis import keys

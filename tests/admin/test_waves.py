@@ -6,10 +6,10 @@ import pytest
 
 from nbfilter.admin.doctor.waves import check_retractions
 from nbfilter.admin.erasing import erase_from_redis
-from nbfilter.admin.message import report_within
-from nbfilter.admin.retractions import WaveWatch, ask_to_retract, state_of, waiting_waves
+from nbfilter.admin.history.message import report_within
 from nbfilter.admin.scope import WHOLE_SITE, Scope
-from nbfilter.admin.waves import deliveries_for, find_wave
+from nbfilter.admin.waves.finding import deliveries_for, find_wave
+from nbfilter.admin.waves.retractions import WaveWatch, ask_to_retract, state_of, waiting_waves
 from nbfilter.classifier.features import Features
 from nbfilter.classifier.lessons.copies import is_alike, likeness_keys, sketch_of
 from nbfilter.classifier.scoring.verdict import UNSCORED

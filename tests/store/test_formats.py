@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from nbfilter.admin.model import stats
+from nbfilter.admin.model.live import stats
 from nbfilter.engine.learning.mailboxes import forget_synced
 from nbfilter.engine.learning.reports import forget_user
 from nbfilter.mail.reading import read

@@ -5,7 +5,7 @@ import signal
 import sys
 from dataclasses import replace
 
-from nbfilter.admin.model import on_live_model
+from nbfilter.admin.model.live import on_live_model
 from nbfilter.engine.gate.recording import add_to_history
 from nbfilter.engine.gate.result import Envelope
 from nbfilter.engine.gate.verdict import result_for

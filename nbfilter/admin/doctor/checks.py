@@ -22,7 +22,7 @@ from nbfilter.admin.doctor.settings import (
     tokens,
 )
 from nbfilter.admin.doctor.store import check_redis_and_model, check_store
-from nbfilter.admin.overview import fate_without_redis
+from nbfilter.admin.history.overview import fate_without_redis
 from nbfilter.engine.gate.check import Gate
 from nbfilter.engine.services import Services
 from nbfilter.errors import NbfilterError, NextHopUnavailable, StoreUnavailable

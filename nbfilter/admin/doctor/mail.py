@@ -6,11 +6,11 @@ Raises StoreUnavailable.
 import time
 from collections import Counter
 
-from nbfilter.admin.brake import braked_logins
 from nbfilter.admin.doctor.findings import Finding, Grade
-from nbfilter.admin.overview import NEXT_HOP_TOOK, setbacks_in
+from nbfilter.admin.history.overview import NEXT_HOP_TOOK, setbacks_in
 from nbfilter.admin.rules import list_rules, warnings_about
 from nbfilter.admin.scope import WHOLE_SITE
+from nbfilter.admin.waves.brake import braked_logins
 from nbfilter.engine.gate.recording import (
     DKIM_ONLY,
     DNS_FAILED,

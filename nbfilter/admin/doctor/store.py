@@ -8,7 +8,7 @@ from typing import Any
 from nbfilter.admin.doctor.findings import Finding, Grade
 from nbfilter.admin.doctor.mail import check_recent_mail
 from nbfilter.admin.doctor.waves import check_retractions
-from nbfilter.admin.model import MAXMEMORY_SHARE, Stats, lessons_in, on_live_model, stats
+from nbfilter.admin.model.live import MAXMEMORY_SHARE, Stats, lessons_in, on_live_model, stats
 from nbfilter.classifier.scoring.verdict import MIN_LESSONS, MIN_LESSONS_TO_REJECT
 from nbfilter.engine.services import Services
 from nbfilter.errors import StoreUnavailable

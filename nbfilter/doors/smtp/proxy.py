@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from nbfilter import log
-from nbfilter.admin.overview import NEXT_HOP_TOOK, Setback
+from nbfilter.admin.history.overview import NEXT_HOP_TOOK, Setback
 from nbfilter.doors.door import Door
 from nbfilter.doors.smtp.access import SmtpClient
 from nbfilter.doors.smtp.envelope import Extensions

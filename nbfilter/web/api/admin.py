@@ -4,10 +4,10 @@ from aiohttp import web
 
 from nbfilter.admin.doctor.checks import findings_of_daemon, require_redis
 from nbfilter.admin.erasing import erase_user
-from nbfilter.admin.marks import CHOICES
-from nbfilter.admin.message import details_of, mark_and_give_details
-from nbfilter.admin.overview import overview
-from nbfilter.admin.search import found_as_json, search
+from nbfilter.admin.history.marks import CHOICES
+from nbfilter.admin.history.message import details_of, mark_and_give_details
+from nbfilter.admin.history.overview import overview
+from nbfilter.admin.history.search import found_as_json, search
 from nbfilter.admin.typed import parse_moment
 from nbfilter.admin.users import list_users, profile_of, undo_lessons
 from nbfilter.doors.http import DOOR, SERVICES, client_of

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from nbfilter.admin.brake import braked_logins, release
+from nbfilter.admin.waves.brake import braked_logins, release
 from nbfilter.doors.http import SERVICES, client_of
 from nbfilter.web.access import SCOPE, open_to
 from nbfilter.web.parameters import USER, only, user_in_path

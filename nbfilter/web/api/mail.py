@@ -5,12 +5,12 @@ from dataclasses import asdict
 import msgspec
 from aiohttp import web
 
-from nbfilter.admin.marks import LABELS
-from nbfilter.admin.message import report_within
-from nbfilter.admin.model import stats
+from nbfilter.admin.history.marks import LABELS
+from nbfilter.admin.history.message import report_within
+from nbfilter.admin.history.search import MAX_PAGE_SIZE
+from nbfilter.admin.history.shadow import DISAGREEMENTS_LISTED, compare
+from nbfilter.admin.model.live import stats
 from nbfilter.admin.scope import WHOLE_SITE, Scope
-from nbfilter.admin.search import MAX_PAGE_SIZE
-from nbfilter.admin.shadow import DISAGREEMENTS_LISTED, compare
 from nbfilter.admin.tokens import login_with
 from nbfilter.classifier.scoring.verdict import Verdict
 from nbfilter.doors.http import (

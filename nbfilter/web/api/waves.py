@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from nbfilter.admin.retractions import ask_to_retract, state_of, waiting_waves
+from nbfilter.admin.waves.retractions import ask_to_retract, state_of, waiting_waves
 from nbfilter.doors.http import SERVICES, client_of
 from nbfilter.web.access import SCOPE, open_to
 from nbfilter.web.parameters import MAIL_ID, only

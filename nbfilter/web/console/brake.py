@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from nbfilter.admin.brake import release
+from nbfilter.admin.waves.brake import release
 from nbfilter.doors.http import SERVICES, client_of
 from nbfilter.web.access import SCOPE
 from nbfilter.web.console.forms import Form

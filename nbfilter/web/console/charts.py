@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from nbfilter.admin.explanation.sentences import Explanation
-from nbfilter.admin.overview import verdicts_by_day, verdicts_by_hour
+from nbfilter.admin.history.overview import verdicts_by_day, verdicts_by_hour
 from nbfilter.admin.typed import clock
 from nbfilter.classifier.scoring.verdict import log_odds
 from nbfilter.engine.gate.recording import SCORE_BINS

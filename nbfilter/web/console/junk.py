@@ -3,8 +3,8 @@
 from aiohttp import web
 
 from nbfilter.admin import rules
-from nbfilter.admin.junk import JUNK_A_PAGE, add_rule_about, junk_of
-from nbfilter.admin.message import mark_and_give_details
+from nbfilter.admin.history.junk import JUNK_A_PAGE, add_rule_about, junk_of
+from nbfilter.admin.history.message import mark_and_give_details
 from nbfilter.doors.http import SERVICES, client_of
 from nbfilter.errors import BadInput
 from nbfilter.mail.identity import ID_PATTERN

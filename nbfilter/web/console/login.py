@@ -17,10 +17,10 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 
-from nbfilter.admin.brake import braked_logins
 from nbfilter.admin.doctor.checks import require_redis
 from nbfilter.admin.scope import WHOLE_SITE
 from nbfilter.admin.tokens import Login, login_at, login_with
+from nbfilter.admin.waves.brake import braked_logins
 from nbfilter.doors.http import CONFIGURATION, SERVICES, Refusal, same_secret
 from nbfilter.errors import StoreUnavailable
 from nbfilter.web.access import SCOPE, WRONG_TOKENS, let_in

@@ -2,11 +2,16 @@
 
 from aiohttp import web
 
-from nbfilter.admin import search
-from nbfilter.admin.marks import CHOICES, RESULTS, RESULTS_FOR_USERS
-from nbfilter.admin.message import copy_for, details_of, mark_and_give_details, sender_for_rules
+from nbfilter.admin.history import search
+from nbfilter.admin.history.marks import CHOICES, RESULTS, RESULTS_FOR_USERS
+from nbfilter.admin.history.message import (
+    copy_for,
+    details_of,
+    mark_and_give_details,
+    sender_for_rules,
+)
 from nbfilter.admin.questions import before_forgetting
-from nbfilter.admin.retractions import state_if_reported
+from nbfilter.admin.waves.retractions import state_if_reported
 from nbfilter.doors.http import CONFIGURATION, SERVICES, Refusal, client_of
 from nbfilter.web import parameters
 from nbfilter.web.access import SCOPE, open_to

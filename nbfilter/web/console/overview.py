@@ -6,11 +6,11 @@ from aiohttp import web
 
 from nbfilter.admin.doctor.checks import findings_of_daemon
 from nbfilter.admin.doctor.findings import Grade
-from nbfilter.admin.model import stats
-from nbfilter.admin.overview import overview
-from nbfilter.admin.retractions import waiting_waves
-from nbfilter.admin.search import VERDICTS
-from nbfilter.admin.shadow import DISAGREEMENTS_LISTED, advice, compare
+from nbfilter.admin.history.overview import overview
+from nbfilter.admin.history.search import VERDICTS
+from nbfilter.admin.history.shadow import DISAGREEMENTS_LISTED, advice, compare
+from nbfilter.admin.model.live import stats
+from nbfilter.admin.waves.retractions import waiting_waves
 from nbfilter.classifier.scoring.verdict import MIN_LESSONS, MIN_LESSONS_TO_REJECT
 from nbfilter.doors.http import CONFIGURATION, DOOR, SERVICES
 from nbfilter.web import parameters

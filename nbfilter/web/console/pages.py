@@ -8,12 +8,12 @@ from urllib.parse import quote, unquote, urlencode
 
 from aiohttp import web
 
-from nbfilter.admin.brake import BrakedLogin
 from nbfilter.admin.explanation.meanings import meaning_of
 from nbfilter.admin.explanation.sentences import name_of
 from nbfilter.admin.questions import Question
 from nbfilter.admin.typed import clock
 from nbfilter.admin.users import STANDINGS
+from nbfilter.admin.waves.brake import BrakedLogin
 from nbfilter.doors.http import CONFIGURATION
 from nbfilter.rules.rule import Thresholds
 from nbfilter.web.access import SCOPE

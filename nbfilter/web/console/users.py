@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from aiohttp import web
 
 from nbfilter.admin.erasing import check_confirmed, erase_user
-from nbfilter.admin.message import report_within
+from nbfilter.admin.history.message import report_within
 from nbfilter.admin.questions import before_undoing_lessons
 from nbfilter.admin.rules import why_idle
 from nbfilter.admin.scope import Forbidden

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from nbfilter.admin.retractions import OUTCOMES, ask_to_retract, state_of
+from nbfilter.admin.waves.retractions import OUTCOMES, ask_to_retract, state_of
 from nbfilter.doors.http import SERVICES, Refusal, client_of
 from nbfilter.web import parameters
 from nbfilter.web.access import SCOPE, open_to

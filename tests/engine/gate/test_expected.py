@@ -6,7 +6,7 @@ import time
 import pytest
 
 from nbfilter.admin.erasing import erase_from_redis
-from nbfilter.admin.message import details_of
+from nbfilter.admin.history.message import details_of
 from nbfilter.engine.gate import correspondents
 from nbfilter.engine.gate.check import Gate
 from nbfilter.engine.gate.recording import add_to_history

@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from nbfilter.admin.brake import braked_logins, held_mail, release
 from nbfilter.admin.erasing import erase_user
 from nbfilter.admin.rules import add_rules
 from nbfilter.admin.scope import WHOLE_SITE, Forbidden, Scope
+from nbfilter.admin.waves.brake import braked_logins, held_mail, release
 from nbfilter.classifier.scoring.verdict import Verdict, log_odds
 from nbfilter.engine.gate import correspondents, outgoing
 from nbfilter.engine.gate.check import Gate

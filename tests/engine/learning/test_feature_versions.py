@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from nbfilter.admin.model import stats
+from nbfilter.admin.model.live import stats
 from nbfilter.classifier.features import FEATURE_BYTES, Features
 from nbfilter.classifier.lessons.lesson import OPERATOR, Lesson, by
 from nbfilter.engine.learning.reports import forget_user, report

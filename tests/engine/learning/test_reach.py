@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from nbfilter.admin import message
 from nbfilter.admin.erasing import erase_from_redis
+from nbfilter.admin.history import message
 from nbfilter.admin.scope import Forbidden, Scope
 from nbfilter.classifier.features import Features
 from nbfilter.engine.gate.verdict import result_for

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from nbfilter.admin.overview import overview
-from nbfilter.admin.search import Query, search
+from nbfilter.admin.history.overview import overview
+from nbfilter.admin.history.search import Query, search
 from nbfilter.classifier.scoring.verdict import UNSCORED
 from nbfilter.engine.learning.reports import report
 from nbfilter.errors import StoreUnavailable

@@ -6,10 +6,10 @@ import time
 import msgspec
 import pytest
 
-from nbfilter.admin import search as searching
 from nbfilter.admin.doctor.store import check_redis_and_model
-from nbfilter.admin.message import details_of
-from nbfilter.admin.search import Query, search
+from nbfilter.admin.history import search as searching
+from nbfilter.admin.history.message import details_of
+from nbfilter.admin.history.search import Query, search
 from nbfilter.store.recent import history
 from nbfilter.store.recent.entries import Entry
 from nbfilter.store.redis import keys

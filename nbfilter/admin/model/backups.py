@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
-from nbfilter.admin.model import Say, export_models, on_live_model
+from nbfilter.admin.model.live import Say, export_models, on_live_model
 from nbfilter.errors import BadInput
 from nbfilter.settings.configuration import token_files
 from nbfilter.settings.load import SYSTEM_FILE, SettingSources

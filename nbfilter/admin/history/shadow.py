@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from nbfilter.admin.overview import majority
+from nbfilter.admin.history.overview import majority
 from nbfilter.classifier.lessons.lesson import Label, in_force
 from nbfilter.engine.services import Services
 from nbfilter.errors import BadInput

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from nbfilter.admin.explanation.causes import explanation_of
-from nbfilter.admin.message import FORGERY_WARNING, own_copy, sender_for_rules, with_details
+from nbfilter.admin.history.message import FORGERY_WARNING, own_copy, sender_for_rules, with_details
+from nbfilter.admin.history.search import Query, search
 from nbfilter.admin.rules import add_rules
 from nbfilter.admin.scope import Scope
-from nbfilter.admin.search import Query, search
 from nbfilter.admin.users import reports_of
 from nbfilter.classifier.lessons.lesson import Label
 from nbfilter.engine.services import Services

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nbfilter import log
-from nbfilter.admin.message import MessageDetails
+from nbfilter.admin.history.message import MessageDetails
+from nbfilter.admin.history.search import entries_by_id
 from nbfilter.admin.scope import WHOLE_SITE, Scope
-from nbfilter.admin.search import entries_by_id
-from nbfilter.admin.waves import (
+from nbfilter.admin.waves.finding import (
     Delivery,
     Wave,
     alike_entries,

@@ -8,8 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from nbfilter.admin.history.search import VERDICTS, entries_by_id, entries_within
 from nbfilter.admin.scope import WHOLE_SITE, Scope
-from nbfilter.admin.search import VERDICTS, entries_by_id, entries_within
 from nbfilter.admin.typed import clock
 from nbfilter.admin.users import addresses_of
 from nbfilter.classifier.lessons.lesson import OPERATOR, Label, by

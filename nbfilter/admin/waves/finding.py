@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from nbfilter.admin.history.search import entries_by_id, sole_match
 from nbfilter.admin.scope import Scope
-from nbfilter.admin.search import entries_by_id, sole_match
 from nbfilter.classifier.features import HAM, SPAM
 from nbfilter.classifier.lessons.copies import has_same_words, is_alike, is_near_copy, word_keys
 from nbfilter.classifier.lessons.lesson import OPERATOR, Lesson, by, in_force

@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 
 from nbfilter.admin.explanation.causes import explanation_of, nearest_report, thresholds_for
 from nbfilter.admin.explanation.sentences import Explanation, reported_as, scope_of
-from nbfilter.admin.marks import LABELS, MarkResult, mark, standing_mark
+from nbfilter.admin.history.marks import LABELS, MarkResult, mark, standing_mark
+from nbfilter.admin.history.search import Query, copies_of, copy_as_json, search
 from nbfilter.admin.scope import WHOLE_SITE, Forbidden, Scope
-from nbfilter.admin.search import Query, copies_of, copy_as_json, search
 from nbfilter.admin.users import UserReport, reports_of
 from nbfilter.classifier.features import Features
 from nbfilter.classifier.lessons.lesson import (

@@ -1,0 +1,1 @@
+"""What the history shows: find, explain and mark a message, and sum up the recent ones."""

@@ -1,0 +1,1 @@
+"""The model as a whole: reach, train, back up and prune it."""
