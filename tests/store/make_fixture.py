@@ -12,10 +12,13 @@ from pathlib import Path
 import redis
 
 from nbfilter.store import FORMAT
+from nbfilter.store.redis import keys
 from tests.support.basics import ROOT, until
 from tests.support.daemon import Daemon
 from tests.support.messages import mail
 from tests.support.messages.maildirs import Maildirs
+from tests.support.messages.mailings import CHECKED, newsletter, phish
+from tests.support.retracting import stamped
 
 FOLDER = ROOT / f"tests/store/format{FORMAT}"
 DOUBTED_USER = "a@example.org"
@@ -25,6 +28,9 @@ SYNCED_USER = "synced@example.org"
 BLOCKED = "@pest.example"
 VOTERS = [f"voter{number}@example.org" for number in range(40)]
 """Have called new-spam.eml spam, so most of their votes are bare. Their models have faded."""
+ANN, BO = "ann@a.example", "bo@b.example"
+HOST = {"domains": ["a.example", "b.example"], "authserv_ids": list(CHECKED["authserv_ids"])}
+"""The settings of the second fixture, in `customers`."""
 
 
 def _sync(daemon, scratch):
@@ -45,30 +51,52 @@ def _teach(daemon, scratch):
     site = daemon.stats()
     assert "Dropped 0 " not in daemon.run("prune", "--max-bytes", 3 * site["bytes"]).stdout
     assert daemon.stats() == site
+    return {}
 
 
-def _copy_data_folder(daemon):
+def _serve_customers(daemon, scratch):
+    """Ann's domain has a token and a confined lesson. A phish was retracted from Bo's inbox."""
+    daemon.teach_samples()
+    assert daemon.report("spam", newsletter(ANN), user=ANN)["site"] == "domain"
+    _, made = daemon.request("POST", "/v1/tokens", json.dumps({"for": "@a.example"}))
+    site = Maildirs(scratch / "mailboxes")
+    delivered = site.put(BO, stamped(phish(BO)), flags="")
+    daemon.run("retract", daemon.classify(phish(BO), user=BO)["id"], "--maildirs", site.pattern)
+    assert not delivered.exists()
+    return {"token": made["token"], "retracted_file": delivered.name}
+
+
+def _copy_data_folder(daemon, folder):
     with redis.Redis(unix_socket_path=str(daemon.data_dir / "redis/redis.sock")) as private:
+        for name in private.scan_iter(keys.moves("*")):
+            private.persist(name)  # or the fixture would lose it in a year
         private.bgrewriteaof()
         until(lambda: not private.info()["aof_rewrite_in_progress"])
     daemon.stop()
-    shutil.copytree(daemon.data_dir / "redis/appendonlydir", FOLDER / "data/redis/appendonlydir")
+    shutil.copytree(daemon.data_dir / "redis/appendonlydir", folder / "data/redis/appendonlydir")
+
+
+def _write(folder, fill, **settings):
+    folder.mkdir()
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        closing(Daemon(Path(scratch), next_hop=f"maildir:{scratch}/mail", **settings)) as daemon,
+    ):
+        expected = fill(daemon.start(), Path(scratch))
+        stats = daemon.stats()
+        assert stats["format"] == FORMAT
+        expected["stats"] = {
+            name: stats[name] for name in ("messages", "features", "records", "users")
+        }
+        (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
+        daemon.run("export", folder / "export.gz")
+        _copy_data_folder(daemon, folder)
 
 
 def main():
     shutil.rmtree(FOLDER, ignore_errors=True)
-    FOLDER.mkdir()
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        closing(Daemon(Path(scratch), next_hop=f"maildir:{scratch}/mail")) as daemon,
-    ):
-        _teach(daemon.start(), Path(scratch))
-        stats = daemon.stats()
-        assert stats["format"] == FORMAT
-        expected = {name: stats[name] for name in ("messages", "features", "records", "users")}
-        (FOLDER / "expected.json").write_text(json.dumps({"stats": expected}, indent=2) + "\n")
-        daemon.run("export", FOLDER / "export.gz")
-        _copy_data_folder(daemon)
+    _write(FOLDER, _teach)
+    _write(FOLDER / "customers", _serve_customers, **HOST)
 
 
 if __name__ == "__main__":
