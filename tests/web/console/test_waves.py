@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from tests.support.basics import until
 from tests.support.clients.console import HOSTILE
 from tests.support.daemon import spawn
+from tests.support.messages.mail import NEW_SPAM
 from tests.support.messages.maildirs import Maildirs
 from tests.support.messages.waves import phish
 
@@ -63,6 +64,14 @@ def test_a_reported_wave_is_previewed_moved_and_put_back(untrained_console, tmp_
         console.press("Put them back")
         expect(console.page.locator("#copies").get_by_text("put back")).to_have_count(3)
     assert junked(maildirs) == []
+
+
+def test_a_wave_that_was_all_tagged_says_so(console):
+    ids = [console.deliver(NEW_SPAM, f"{name}@example.org") for name in NAMES]
+    console.open(f"/messages/{ids[-1]}")
+    console.press("Spam")
+    said = console.text("#wave")
+    assert said.startswith("No other copy was delivered untagged. 3 copies had a spam tag.")
 
 
 def test_reports_retract_the_unread_copies_and_http_the_rest(start, sink, tmp_path):
