@@ -101,7 +101,7 @@ def _check_traffic(site):
     verdicts = site.traffic.verdicts + site.sink.messages.verdicts
     scored = sum(count for (_, verdict), count in verdicts.items() if verdict != "unscored")
     right = sum(count for (label, verdict), count in verdicts.items() if verdict == label)
-    print(f"{right:,} of {scored:,} scored messages got their label")
+    print(f"{right:,} of {scored:,} scored messages got their label: {sorted(verdicts.items())}")
     assert right >= scored * LEAST_RIGHT_SHARE, "the model has lost its worth"
     found = site.traffic.verifications + site.sink.messages.verifications
     senders = {outcome: found[outcome] for outcome in (VERIFIED, LOOKED_UP, UNANSWERED)}
