@@ -12,6 +12,7 @@ helper or passes its cap costs the message nothing but what that document holds.
 """
 
 import asyncio
+import gc
 import os
 import signal
 import threading
@@ -93,21 +94,28 @@ class _Stopwatch:
 
     def _ring(self, *_: object) -> None:
         if self._is_running:
-            self._is_running = False
             raise _OutOfTime
 
     def run(self, work: Callable[[], T], cpu_seconds: float) -> T:
-        """The work must change no state. Raises OverCap."""
+        """The work must change no state. Raises OverCap.
+
+        The signal would also break off any finalizer, and Python ignores what those raise. So
+        others' garbage is not collected meanwhile, and it rings until the work has stopped.
+        """
+        gc.disable()
         try:
             try:
                 self._is_running = True
-                signal.setitimer(signal.ITIMER_VIRTUAL, cpu_seconds)
+                signal.setitimer(signal.ITIMER_VIRTUAL, cpu_seconds, cpu_seconds)
                 return work()
             finally:
                 self._is_running = False
-                signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         except _OutOfTime:
             raise OverCap from None
+        finally:
+            self._is_running = False  # again, in case it rang just before the line above
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            gc.enable()
 
 
 class Reader:
