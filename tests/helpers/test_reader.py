@@ -1,8 +1,12 @@
 """Mail is read in helpers, under a cap. What passes the cap is scored on its plain text."""
 
 import asyncio
+import gc
 import os
 import signal
+import time
+import weakref
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -133,6 +137,56 @@ async def test_small_plain_mail_is_bounded_too_and_its_start_is_the_last_resort(
     reader.start()
     found = await reader.read(mail.message("Claim your jackpot"), ANY_SITE)
     assert {"jackpot", "mime:over-cap"} <= set(found.shown_features())
+
+
+def _reader_that_is_slow_in_the_worker(monkeypatch, first):
+    """It calls `first` and then never ends. In a helper it reads as usual."""
+
+    def slow_if_simple(structure, size, depth, opened):
+        if depth is Depth.SIMPLE:
+            first()
+            _spin_in_python()
+        return read_body(structure, size, depth, opened)
+
+    monkeypatch.setattr("nbfilter.mail.reading.read_body", slow_if_simple)
+    reader = Reader()
+    reader.start()
+    return reader
+
+
+async def test_breaking_off_a_reading_breaks_off_nobodys_finalizer(monkeypatch):
+    class Garbage:
+        def __init__(self):
+            self.itself = self
+
+    def finalize():
+        end = time.process_time() + 0.2
+        while time.process_time() < end:
+            sum(range(10_000))
+        finalized.append(True)
+
+    def leave_garbage_and_allocate():
+        weakref.finalize(Garbage(), finalize)
+        return [[] for _ in range(10_000)]
+
+    finalized, raw = [], mail.message("Claim your jackpot")
+    expected = read(raw)
+    reader = _reader_that_is_slow_in_the_worker(monkeypatch, leave_garbage_and_allocate)
+    assert await reader.read(raw, ANY_SITE) == expected
+    assert gc.isenabled()
+    gc.collect()
+    assert finalized
+
+
+async def test_a_reading_that_misses_the_signal_is_still_broken_off(monkeypatch):
+    def miss_the_signal():
+        with suppress(BaseException):
+            _spin_in_python()
+
+    raw = mail.message("Claim your jackpot")
+    expected = read(raw)
+    reader = _reader_that_is_slow_in_the_worker(monkeypatch, miss_the_signal)
+    assert await reader.read(raw, ANY_SITE) == expected
 
 
 @pytest.mark.parametrize("depth", [Depth.PLAIN, Depth.BRIEF])
