@@ -137,8 +137,8 @@ def run(site, messages, dice):
     print(f"{checked.duplicates} duplicates at the next hop")
     print(f"scoring resumed within {max(faults.resumed):.2f} s of Redis")
     _show_lessons(site, checked)
-    _check_memory(samples)
     _check_traffic(site)
+    _check_memory(samples)
 
 
 def main():
