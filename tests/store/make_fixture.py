@@ -1,6 +1,6 @@
-"""Write the fixture of today's format: run `python -m tests.store.make_fixture`.
+"""Write the fixtures of a new format: run `python -m tests.store.make_fixture`.
 
-Once a release has this format, its fixtures must never be written again.
+Those of a released format must never be written again, so this stops if their folder exists.
 """
 
 import json
@@ -94,7 +94,6 @@ def _write(folder, fill, **settings):
 
 
 def main():
-    shutil.rmtree(FOLDER, ignore_errors=True)
     _write(FOLDER, _teach)
     _write(FOLDER / "customers", _serve_customers, **HOST)
 
