@@ -3,13 +3,13 @@
 import argparse
 import asyncio
 import contextlib
-import os
 import random
 import tempfile
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 from nbfilter.mail.reading import read
 from nbfilter.metrics import Metrics
@@ -102,7 +102,7 @@ def main():
     for order, messages in orders.items():
         for name, way in WAYS.items():
             if only in f"{order}, {name}":
-                with open(os.devnull, "w") as null, contextlib.redirect_stderr(null):
+                with mock.patch("nbfilter.log.event"):
                     months = asyncio.run(simulate(way, messages))
                 cells = map(figures, [*months, sum(months, Counter())])
                 print(f"{order}, {name} | {' | '.join(cells)}", flush=True)

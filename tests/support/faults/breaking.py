@@ -186,9 +186,10 @@ class Faults:
             self.site.until(partial(_has_ended, process), seconds)
         assert self._events("over_cap") == before, "a message was not read in full"
 
-    def _stop_a_busy_helper(self):
+    def _stop_a_busy_helper(self, worker=None):
         def look():
-            return next(filter(_stop_at_work, self.daemon.helpers() * _LOOKS_AT_A_HELPER), None)
+            helpers = self.daemon.helpers_of(worker) if worker else self.daemon.helpers()
+            return next(filter(_stop_at_work, helpers * _LOOKS_AT_A_HELPER), None)
 
         return self.site.until(look)
 
@@ -203,10 +204,15 @@ class Faults:
         with self._ending(helper := self._stop_a_busy_helper()):
             helper.kill()
 
-    def kill_template(self):
-        """It takes its helpers with it, and one of them is in the middle of a message."""
-        with self._ending(helper := self._stop_a_busy_helper()):
-            helper.parent().kill()
+    def kill_templates(self):
+        """Each takes its helpers with it, and one of them is in the middle of a message.
+
+        A template that is made later shares less memory with its worker than the first one did.
+        So every worker loses its own, or that step would come in some later round.
+        """
+        for worker in self.daemon.children():
+            with self._ending(helper := self._stop_a_busy_helper(worker)):
+                helper.parent().kill()
 
     def freeze_helper(self):
         """For good, in the middle of a message. Other mail goes on until the worker ends it."""
@@ -378,7 +384,7 @@ class Faults:
             "costly mail": self.send_costly_mail,
             "a killed idle helper": self.kill_idle_helper,
             "a killed busy helper": self.kill_busy_helper,
-            "a killed template": self.kill_template,
+            "killed templates": self.kill_templates,
             "refusing DNS": partial(self.break_dns, "REFUSED"),
             "failing DNS": partial(self.break_dns, "SERVFAIL"),
             "a blocked log": self.block_log,

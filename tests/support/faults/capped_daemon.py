@@ -78,7 +78,10 @@ class CappedDaemon(Daemon):
         return sum(worker.memory_info().rss for worker in self.children())
 
     def helpers(self):
-        return [helper for template in self._templates() for helper in _children(template)]
+        return [helper for worker in _children(self.process) for helper in self.helpers_of(worker)]
+
+    def helpers_of(self, worker):
+        return [helper for template in _children(worker) for helper in _children(template)]
 
     def _templates(self):
         return [each for worker in _children(self.process) for each in _children(worker)]
