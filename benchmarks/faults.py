@@ -39,7 +39,8 @@ LEAST_RIGHT_SHARE = LEAST_VERIFIED_SHARE = 0.9
 WORKERS_LEVEL, WITH_HELPERS_LEVEL, REDIS_LEVEL = 1.05, 1.15, 1.25
 """The last round's memory over the second's. The first takes the workers to their usual size.
 
-Helpers come and go with the load, and each adds a few hundredths.
+With helpers it is over the middle round's. They come and go with the load, and those of a new
+template share less with the worker, until that has reached its full size.
 """
 _WAIT_SECONDS = 600
 
@@ -88,7 +89,8 @@ def _check_memory(rounds):
         print(f"  {sample}")
     _, early, *_, late = rounds
     assert late.workers <= early.workers * WORKERS_LEVEL, "the workers' memory grows"
-    before, after = early.workers + early.helpers, late.workers + late.helpers
+    middle = rounds[len(rounds) // 2]
+    before, after = middle.workers + middle.helpers, late.workers + late.helpers
     assert after <= before * WITH_HELPERS_LEVEL, "the helpers' memory grows"
     assert late.redis <= early.redis * REDIS_LEVEL, "Redis's memory grows"
 
