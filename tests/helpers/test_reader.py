@@ -238,13 +238,18 @@ def test_a_daemon_outlives_costly_mail_and_its_helpers_which_end_with_it(daemon,
         assert len({each.verdict for each in sink.messages[1:]} - {"unscored"}) == 1
         assert not daemon.events("bug")
         family = worker.children(recursive=True)
-        for process in family:
-            assert not _files(process) & _files(worker)
+        held = [files for files in map(_files, family) if files]
+        assert held
+        assert not set.union(*held) & _files(worker)
     worker.kill()
     until(lambda: all(map(_has_ended, family)))
 
 
 def _files(process):
     """Besides the trays, which helpers share with their worker on purpose."""
-    paths = {os.readlink(entry.path) for entry in os.scandir(f"/proc/{process.pid}/fd")}
+    paths = set()
+    with suppress(FileNotFoundError, ProcessLookupError):  # the helper of a second try soon ends
+        for entry in os.scandir(f"/proc/{process.pid}/fd"):
+            with suppress(FileNotFoundError):
+                paths.add(os.readlink(entry.path))
     return {path for path in paths if path != os.devnull and "memfd:tray" not in path}
