@@ -26,6 +26,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Installing takes minutes, so it goes first. Otherwise it would run alone at the end."""
+    items.sort(key=lambda item: not item.nodeid.startswith("tests/system/test_setup.py"))
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection goes through all that the tests have imported
 
