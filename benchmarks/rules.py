@@ -4,6 +4,7 @@ import asyncio
 import statistics
 import time
 from contextlib import closing
+from unittest import mock
 
 from nbfilter.admin import rules
 from nbfilter.classifier.features import Features
@@ -108,7 +109,11 @@ async def measure(empty, full):
 
 
 def main():
-    with closing(RedisServer()) as one, closing(RedisServer()) as other:
+    with (
+        closing(RedisServer()) as one,
+        closing(RedisServer()) as other,
+        mock.patch("nbfilter.log.event"),
+    ):
         asyncio.run(measure(Site(one), Site(other)))
 
 
