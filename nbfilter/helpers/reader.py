@@ -102,6 +102,7 @@ class _Stopwatch:
         The signal would also break off any finalizer, and Python ignores what those raise. So
         others' garbage is not collected meanwhile, and it rings until the work has stopped.
         """
+        was_collecting = gc.isenabled()
         gc.disable()
         try:
             try:
@@ -115,7 +116,8 @@ class _Stopwatch:
         finally:
             self._is_running = False  # again, in case it rang just before the line above
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-            gc.enable()
+            if was_collecting:
+                gc.enable()
 
 
 class Reader:

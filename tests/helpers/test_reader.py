@@ -178,6 +178,18 @@ async def test_breaking_off_a_reading_breaks_off_nobodys_finalizer(monkeypatch):
     assert finalized
 
 
+async def test_a_reading_leaves_the_collector_off_if_it_was_off():
+    """The tests that uploads are freed without it rely on this."""
+    reader = Reader()
+    reader.start()
+    gc.disable()
+    try:
+        await reader.read(mail.message(), ANY_SITE)
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
+
+
 async def test_a_reading_that_misses_the_signal_is_still_broken_off(monkeypatch):
     def miss_the_signal():
         with suppress(BaseException):
