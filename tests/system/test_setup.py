@@ -39,15 +39,16 @@ def about(subject, body="Shall we meet at noon?"):
 
 
 def folders(machine, user, raw):
-    """Where the user has this message."""
+    """Where the user has this message, once it has come."""
     message_id = re.search(rb"(?im)^Message-ID: *(\S+)", raw)[1].decode()
-    found = machine.shell(f"doveadm fetch -u {user} mailbox header message-id '{message_id}'")
-    return found.split()[1::2]
+    folder = re.compile(r"(?m)^mailbox: (.*)")
+    search = f"doveadm fetch -u {user} mailbox header message-id '{message_id}'"
+    return folder.findall(machine.watch(search, folder))
 
 
 def delivered(machine, user, raw, recipient=None):
     send(machine, recipient or user, raw)
-    return until(lambda: folders(machine, user, raw))
+    return folders(machine, user, raw)
 
 
 def move_newest(machine, user, folder, target):
@@ -103,7 +104,7 @@ def connect_a_bare_machine_and_undo_it(machine):
     ]
     assert delivered(machine, "ann", about("Lunch"), "ann@mx.example.org") == ["INBOX"]
     send(machine, "postmaster@mx.example.org", about("For root"))
-    until(lambda: "For root" in machine.shell("cat /var/mail/*"))
+    machine.watch("cat /var/mail/root", "Subject: For root")
     move_newest(machine, "ann", "INBOX", "Junk")
     assert "ann@mx.example.org" in until(lambda: reports(machine))[0]
     machine.shell("systemctl start nbfilter-sync; nbfilter forget --user ann@mx.example.org")
@@ -162,7 +163,7 @@ def filter_report_and_retract(machine):
     until(lambda: any("label=ham" in line for line in reports(machine)[earlier:]))
 
     machine.shell("systemctl start nbfilter-sync nbfilter-backup nbfilter-report")
-    assert "messages in 10 mailboxes" in machine.shell("journalctl -u nbfilter-sync")
+    machine.watch("journalctl -u nbfilter-sync", "messages in 10 mailboxes")
     assert len(list((machine.root / "var/backups/nbfilter").iterdir())) == 1
     timers = machine.shell("systemctl list-timers --no-legend 'nbfilter*'")
     assert set(re.findall(r"nbfilter-(\w+)\.timer", timers)) == {"sync", "backup", "report"}
@@ -175,7 +176,7 @@ def upgrade_remove_and_purge(machine, servers):
     assert "nothing was changed" in machine.shell("nbfilter setup")
     assert (lessons(machine), machine.shell(ALL_OF_ETC)) == (learned, etc)
     assert "spam_at = 0.8" in machine.shell("nbfilter config")
-    until(lambda: "SubState=running" in machine.shell("systemctl show nbfilter-retract"))
+    machine.watch("systemctl show --property SubState nbfilter-retract", "running")
     assert delivered(machine, "user4@example.org", about("Upgraded", mail.GTUBE)) == ["Junk"]
 
     machine.shell("postconf smtpd_banner=Later; apt-get remove --yes nbfilter")

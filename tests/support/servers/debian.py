@@ -5,6 +5,7 @@ Its files are a throwaway layer over a root that scripts/make-debian-root instal
 
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -134,7 +135,7 @@ class Debian:
         self.root = Path(f"/proc/{self._init.pid}/root")
         """Its files. An absolute symbolic link in there leads out to ours."""
         until((self.root / "run/systemd/private").exists)
-        self.shell("systemctl is-system-running --wait || systemctl --failed")
+        self.watch("systemctl is-system-running --wait || true", "running|degraded")
 
     def _systemd(self):
         assert self._process.poll() is None, (self._folder / "log").read_text()
@@ -143,8 +144,26 @@ class Debian:
 
     def shell(self, command, status=0, stdin=""):
         """Run it as root, check its exit status, and return all that it printed."""
+        done = self._run(command, stdin)
+        assert done.returncode == status, f"{command}\n{done.stdout}"
+        return done.stdout
+
+    def watch(self, command, pattern):
+        """Run it until it succeeds and prints something like this, and return all of that.
+
+        It may fail meanwhile, since what it reads is being changed.
+        """
+
+        def printed():
+            done = self._run(command)
+            print(command, done.stdout[-1000:], sep="\n")  # shown if the test fails
+            return done.returncode == 0 and re.search(pattern, done.stdout) and done.stdout
+
+        return until(printed)
+
+    def _run(self, command, stdin=""):
         enter = ["nsenter", "--target", str(self._init.pid), "--all", "--root", "--wd"]
-        done = subprocess.run(
+        return subprocess.run(
             [*enter, "sh", "-ec", command],
             input=stdin,
             stdout=subprocess.PIPE,
@@ -153,8 +172,6 @@ class Debian:
             env={"PATH": _PATH, "HOME": "/root", "LANG": "C.UTF-8"},
             timeout=_SECONDS_A_COMMAND,
         )
-        assert done.returncode == status, f"{command}\n{done.stdout}"
-        return done.stdout
 
     def install(self, deb):
         shutil.copy(deb, self.root / "srv")
