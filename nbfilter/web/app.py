@@ -13,9 +13,10 @@ from nbfilter.admin.scope import WHOLE_SITE, Forbidden
 from nbfilter.admin.waves.brake import braked_logins
 from nbfilter.doors.http import DOOR, SERVICES, Refusal, WebDoor, connection_of
 from nbfilter.doors.memory import NoRoom
+from nbfilter.doors.wrong_tokens import PAUSE_SECONDS, WRONG_TOKENS, WrongTokens
 from nbfilter.engine.learning.reports import UnknownId
 from nbfilter.errors import BadInput, NextHopUnavailable, NotMail, StoreUnavailable
-from nbfilter.web.access import PAUSE_SECONDS, SCOPE, WRONG_TOKENS, WrongTokens
+from nbfilter.web.access import SCOPE
 from nbfilter.web.api import admin, mail
 from nbfilter.web.api import brake as brake_api
 from nbfilter.web.api import rules as rules_api

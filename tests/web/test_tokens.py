@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from nbfilter.admin.tokens import make_token
+from nbfilter.doors.wrong_tokens import MAX_WRONG_TOKENS
 from nbfilter.errors import BadInput
-from nbfilter.web.access import MAX_WRONG_TOKENS
 from tests.support.basics import ROOT, free_port, is_listening, until
 from tests.support.clients.visitor import Visitor
 from tests.support.messages import mail

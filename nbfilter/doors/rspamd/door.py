@@ -28,6 +28,7 @@ from nbfilter.doors.memory import NoRoom
 from nbfilter.doors.rspamd import protocol
 from nbfilter.doors.rspamd.protocol import envelope_of, message_of, reporter_of
 from nbfilter.doors.symbols import rate
+from nbfilter.doors.wrong_tokens import WRONG_TOKENS, WrongTokens
 from nbfilter.errors import BadInput, NotMail, StoreUnavailable
 from nbfilter.settings.endpoints import ip_address, within
 
@@ -49,7 +50,10 @@ def _json(answer: dict[str, object], status: int = 200) -> web.Response:
 
 def _kind_of_password(request: web.Request) -> str:
     given = request.headers.get("Password", request.query.get("password", ""))
-    return kind_of_token(request, given)
+    request.app[WRONG_TOKENS].check(request, given)
+    if not (kind := kind_of_token(request, given)) and given:
+        request.app[WRONG_TOKENS].note(request)
+    return kind
 
 
 def _is_trusted(request: web.Request) -> bool:
@@ -144,6 +148,7 @@ class RspamdDoor(WebDoor):
 
     def application(self) -> web.Application:
         app = super().application()
+        app[WRONG_TOKENS] = WrongTokens()
         app.add_routes(routes)
         return app
 

@@ -24,6 +24,7 @@ from nbfilter.doors.http import (
     mail_of,
     note_reporter,
 )
+from nbfilter.doors.wrong_tokens import WRONG_TOKENS
 from nbfilter.engine.gate.recording import record
 from nbfilter.engine.gate.result import Envelope
 from nbfilter.engine.learning.reports import Outcome
@@ -33,7 +34,7 @@ from nbfilter.mail.parse.mime import attached_messages
 from nbfilter.mail.reading import Mail, check_is_mail
 from nbfilter.settings.endpoints import ip_address
 from nbfilter.verifying.client import Client
-from nbfilter.web.access import SCOPE, WRONG_TOKENS, let_in, open_to
+from nbfilter.web.access import SCOPE, let_in, open_to
 from nbfilter.web.parameters import number, only, user_name
 
 MAX_ATTACHED = 100

@@ -22,8 +22,9 @@ from nbfilter.admin.scope import WHOLE_SITE
 from nbfilter.admin.tokens import Login, login_at, login_with
 from nbfilter.admin.waves.brake import braked_logins
 from nbfilter.doors.http import CONFIGURATION, SERVICES, Refusal, same_secret
+from nbfilter.doors.wrong_tokens import WRONG_TOKENS
 from nbfilter.errors import StoreUnavailable
-from nbfilter.web.access import SCOPE, WRONG_TOKENS, let_in
+from nbfilter.web.access import SCOPE, let_in
 from nbfilter.web.console.forms import MAX_FORM_BYTES, Form, read_form
 from nbfilter.web.console.pages import BRAKED, FORM_KEY, page, redirect
 

@@ -6,6 +6,8 @@ import json
 import pytest
 import zstandard
 
+from nbfilter.doors.wrong_tokens import MAX_WRONG_TOKENS
+from tests.support.basics import free_port, until
 from tests.support.clients.doors import FORGED, ask_rspamd, connect, rest_of
 from tests.support.daemon import TOKEN
 from tests.support.messages import mail
@@ -117,6 +119,22 @@ def test_learning_needs_a_token_and_means_what_a_report_means(site):
     assert learn("-P", TOKEN, "-f", "13", "fuzzy_del")[0] == 0
     assert site.report("forget", raw)["result"] == "unknown"
     assert TOKEN not in site.log_file.read_text()
+
+
+@pytest.mark.parametrize("path", ["/learnspam", "/fuzzyadd", "/checkv2"])
+def test_a_short_password_cannot_be_guessed(start, path):
+    port = free_port()
+    daemon = start(rspamd=f"127.0.0.1:{port}", token="short", trusted_networks=["127.0.0.1/32"])
+
+    def status(password, client):
+        headers = f"Password: {password}", f"X-Forwarded-For: {client}"
+        return ask_rspamd(port, path, mail.NEW_SPAM, *headers, source="127.0.0.2")[0]
+
+    guesses = [status(f"guess{number}", "192.0.2.1") for number in range(MAX_WRONG_TOKENS + 1)]
+    assert guesses == [403] * MAX_WRONG_TOKENS + [429]
+    assert status("short", "192.0.2.1") == 429
+    assert status("short", "192.0.2.2") == 200
+    until(lambda: len(daemon.events("login_failed")) == MAX_WRONG_TOKENS)
 
 
 def test_ping_chunks_many_recipients_and_a_connection_that_is_used_again(site, keep):
