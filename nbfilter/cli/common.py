@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from nbfilter import log
 from nbfilter.errors import BadInput
 from nbfilter.settings.load import SettingSources
 from nbfilter.settings.schema import Settings
@@ -92,9 +93,11 @@ def parsed_by(parse: Callable[[str], T]) -> Callable[[str], T]:
 def on_model(
     settings: Settings, work: Callable[["Services"], Awaitable[T]], *, writes: bool = False
 ) -> T:
-    """Do work on the live model. Only work that `writes` migrates an older release's store."""
+    """Do work on the live model. Only work that `writes` is logged, and migrates an older store."""
     from nbfilter.admin.model.live import on_live_model  # noqa: PLC0415 (see the top of this file)
 
+    if writes:
+        log.this_command()
     return on_live_model(settings, work, partial(show, error=True) if writes else None)
 
 

@@ -8,6 +8,9 @@ import json
 import logging
 import os
 import re
+import shlex
+import sys
+import syslog
 import time
 import traceback
 from collections.abc import Callable, Mapping
@@ -120,6 +123,15 @@ def event(kind: str, level: Level = "info", /, **fields: object) -> None:
     else:  # a command, which no mail waits for
         with suppress(OSError):
             os.write(STDERR, line)
+
+
+def this_command() -> None:
+    """Tell the system's log who runs this command. URLs are left out: they may have passwords."""
+    words = ["URL" if "://" in word else word for word in sys.argv[1:]]
+    user = os.environ.get("SUDO_USER") or os.environ.get("USER") or os.getuid()
+    fields = {"event": "command", "by": user, "line": shlex.join(words)[:_MAX_LIST_CHARS]}
+    syslog.openlog("nbfilter", syslog.LOG_PID, syslog.LOG_MAIL)
+    syslog.syslog(_logfmt(fields))
 
 
 class Outage:

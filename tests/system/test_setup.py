@@ -169,6 +169,16 @@ def filter_report_and_retract(machine):
     assert set(re.findall(r"nbfilter-(\w+)\.timer", timers)) == {"sync", "backup", "report"}
 
 
+def log_who_changed_what(machine):
+    machine.shell("nbfilter rules")
+    machine.shell("nbfilter token --for @example.org --redis redis://:secret@127.0.0.1:1", status=1)
+    machine.shell("SUDO_USER=ann nbfilter block @pest.example --for @example.org")
+    (search,) = recipes("hosting.md", "Who changed what")
+    logged = machine.watch(search, 'by=ann line="block @pest.example --for @example.org"')
+    assert 'by=0 line="token --for @example.org --redis URL"' in logged
+    assert "line=rules" not in logged
+
+
 def upgrade_remove_and_purge(machine, servers):
     learned, daemon, etc = lessons(machine), machine.shell(DAEMON), machine.shell(ALL_OF_ETC)
     machine.install(package())
@@ -199,4 +209,5 @@ def test_from_a_bare_machine_to_a_trained_filter_and_back(release):
         connect_a_bare_machine_and_undo_it(machine)
         servers = connect_a_site_in_shadow_mode_and_leave_that(machine)
         filter_report_and_retract(machine)
+        log_who_changed_what(machine)
         upgrade_remove_and_purge(machine, servers)
