@@ -223,13 +223,15 @@ def test_a_table_that_is_no_text_file_is_named(tmp_path, name, cause):
 
 
 def test_doctor_names_what_will_not_work_as_meant(virtual):
-    virtual.write_text(f"{VIRTUAL}lonely@x\nwebmaster {ANN}\nb@x {BOB} # for now\nx.org ,\n")
+    lines = f"lonely@x\nwebmaster {ANN}\nb@x {BOB} # for now\nx.org ,\nc@x @example.org, {BOB}\n"
+    virtual.write_text(VIRTUAL + lines)
     ok, *warnings = check_aliases(Settings(aliases_file=virtual))
-    assert ok == (Grade.OK, "aliases", f"{virtual} has 13 entries, and forwards to gmail.com")
+    assert ok == (Grade.OK, "aliases", f"{virtual} has 14 entries, and forwards to gmail.com")
     causes = [
         "line 11 has no",
         "ring@example.org, round@example.org:",
         "addresses: b@x",
+        "starts with a domain: c@x",
         "webmaster",
     ]
     for cause, warning in zip(causes, warnings, strict=True):

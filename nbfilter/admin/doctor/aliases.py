@@ -1,5 +1,6 @@
 """The check of `aliases_file`. It follows every alias, so the daemon runs it in a thread."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
@@ -11,6 +12,7 @@ from nbfilter.rules.aliases import AliasMap, is_declaration
 from nbfilter.settings.schema import Settings
 
 _NAMED = 5
+_DOMAIN_FIRST = re.compile(r"@[^@]*@")
 
 
 def _some(items: Sequence[str], between: str = ", ") -> str:
@@ -31,6 +33,8 @@ def _warnings(aliases: AliasMap, settings: Settings) -> Iterator[str]:
         yield f"Postfix defers mail for {_some(keys)}: a ring, no address, or more than 1,000"
     if commented := [key for key, value in aliases.entries.items() if " #" in value.expandtabs()]:
         yield f"a comment needs a line of its own, or its words are addresses: {_some(commented)}"
+    if broken := [key for key, value in aliases.entries.items() if _DOMAIN_FIRST.match(value)]:
+        yield f"Postfix makes one bad address of a list that starts with a domain: {_some(broken)}"
     bare = [key for key in aliases.entries if "@" not in key and not is_declaration(key)]
     if bare and not settings.login_domain:
         yield f"to apply {_some(bare)} to mail for your domain, set login_domain"
