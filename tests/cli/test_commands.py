@@ -125,7 +125,7 @@ def test_doctor_finds_each_fault_and_says_what_to_do(daemon, redis, sink):
 
 def test_commands_that_need_no_redis_do_not_import_it():
     program = (
-        "import sys, nbfilter.cli.main, nbfilter.cli.serve, nbfilter.cli.classify, "
-        "nbfilter.cli.evaluate; print(*{'redis', 'aiohttp', 'aiosmtpd'} & sys.modules.keys())"
+        "import sys, nbfilter.cli.main, nbfilter.cli.server.serve, nbfilter.cli.mail.classify, "
+        "nbfilter.cli.mail.evaluate; print(*{'redis', 'aiohttp', 'aiosmtpd'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", program]).split() == []

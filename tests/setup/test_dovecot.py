@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nbfilter.cli.serve import shipped_files
+from nbfilter.cli.server.serve import shipped_files
 from nbfilter.setup.changes import Changes, NotUnderstood, StepFailed
 from nbfilter.setup.dovecot import Dovecot
 from tests.support.servers import dovecot as servers

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from nbfilter.admin.model import training
-from nbfilter.cli.sources import progress_bar
+from nbfilter.cli.mail.sources import progress_bar
 from nbfilter.errors import BadInput
 from nbfilter.sources import batches
 from nbfilter.sources.imap import connection

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nbfilter.cli import sync as sync_summary
+from nbfilter.cli.mail import sync as sync_summary
 from nbfilter.sources import folder_roles
 from nbfilter.sync import account
 from nbfilter.sync.choosing import Reason

@@ -11,7 +11,7 @@ from functools import partial
 import click
 
 from nbfilter.cli.common import show
-from nbfilter.cli.serve import shipped_files
+from nbfilter.cli.server.serve import shipped_files
 from nbfilter.errors import BadInput
 from nbfilter.settings.configuration import token_files
 from nbfilter.settings.load import SYSTEM_FILE

@@ -7,7 +7,7 @@ import click
 
 from nbfilter.classifier.scoring.verdict import Verdict
 from nbfilter.cli.common import NamedPath, json_option, on_model, show, with_settings
-from nbfilter.cli.sources import check_named_files, show_skipped
+from nbfilter.cli.mail.sources import check_named_files, show_skipped
 from nbfilter.errors import BadInput, NotMail
 from nbfilter.helpers.reader import read_capped
 from nbfilter.mail.reading import Mail, check_is_mail
@@ -65,7 +65,7 @@ def classify(
     """Give the verdict on messages, mailboxes or folders. Nothing is learned."""
     # `tokens` does without these.
     from nbfilter.admin.explanation.preview import preview, read_as_new  # noqa: PLC0415
-    from nbfilter.cli.history import show_evidence, show_explanation  # noqa: PLC0415
+    from nbfilter.cli.admin.history import show_evidence, show_explanation  # noqa: PLC0415
     from nbfilter.engine.services import Services  # noqa: PLC0415
 
     settings = sources.load()

@@ -12,7 +12,7 @@ from nbfilter.admin.typed import parse_id, parse_moment
 from nbfilter.admin.users import undo_lessons, undo_report, undo_synced
 from nbfilter.classifier.scoring.verdict import MIN_LESSONS
 from nbfilter.cli.common import FILE, NamedPath, on_model, parsed_by, show, with_settings
-from nbfilter.cli.sources import (
+from nbfilter.cli.mail.sources import (
     Place,
     check_named_files,
     ham_option,

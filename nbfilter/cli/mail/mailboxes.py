@@ -9,7 +9,7 @@ import click
 from imapclient import IMAPClient
 
 from nbfilter.cli.common import FILE, Command, NamedPath
-from nbfilter.cli.sources import secret_for
+from nbfilter.cli.mail.sources import secret_for
 from nbfilter.engine.users import canonical
 from nbfilter.errors import BadInput
 from nbfilter.settings.schema import Settings

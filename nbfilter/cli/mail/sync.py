@@ -10,8 +10,8 @@ from nbfilter.admin.model.live import Stats, lessons_in, stats
 from nbfilter.classifier.lessons.lesson import Label
 from nbfilter.classifier.scoring.verdict import MIN_LESSONS
 from nbfilter.cli.common import on_model, show, with_settings
-from nbfilter.cli.mailboxes import MailboxOptions, with_mailboxes
-from nbfilter.cli.sources import progress_bar, show_causes
+from nbfilter.cli.mail.mailboxes import MailboxOptions, with_mailboxes
+from nbfilter.cli.mail.sources import progress_bar, show_causes
 from nbfilter.engine.services import Services
 from nbfilter.errors import BadInput
 from nbfilter.settings.load import SettingSources

@@ -7,7 +7,7 @@ import click
 
 from nbfilter.admin.waves.retractions import OUTCOMES
 from nbfilter.cli.common import on_model, show, with_settings
-from nbfilter.cli.mailboxes import MailboxOptions, with_mailboxes
+from nbfilter.cli.mail.mailboxes import MailboxOptions, with_mailboxes
 from nbfilter.errors import BadInput
 from nbfilter.retraction import requests
 from nbfilter.retraction.imap import MovableImap

@@ -12,7 +12,7 @@ import click
 from nbfilter.classifier.memory import HASH_KEY
 from nbfilter.classifier.scoring import verdict as verdicts
 from nbfilter.cli.common import FILE, json_option, show, with_settings
-from nbfilter.cli.sources import (
+from nbfilter.cli.mail.sources import (
     check_named_files,
     ham_option,
     labelled,

@@ -1,0 +1,1 @@
+"""The commands that do what the console does."""

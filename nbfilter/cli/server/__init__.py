@@ -1,0 +1,1 @@
+"""The commands that set up, run, check and back up an installation."""
