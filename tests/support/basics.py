@@ -7,6 +7,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 ROOT = Path(__file__).resolve().parents[2]
 
 _PORTS_A_PROCESS = 500
@@ -53,6 +55,13 @@ def until(condition, seconds=60):
         time.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
     return value
+
+
+def name_of(process):
+    """None if it has just ended."""
+    with suppress(psutil.NoSuchProcess):
+        return process.name()
+    return None
 
 
 def stall(seconds):

@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 import psutil
 
 from tests.support import warm
-from tests.support.basics import free_port, until
+from tests.support.basics import free_port, name_of, until
 from tests.support.clients import smtp
 from tests.support.messages.mail import HAMS, SPAMS, near_copy, write_index
 
@@ -111,7 +111,8 @@ class Daemon:
 
     def children(self, name=""):
         family = psutil.Process(self.process.pid).children()
-        return [child for child in family if ("redis" in child.name()) == (name == "redis")]
+        named = [(child, name_of(child)) for child in family]
+        return [child for child, its in named if its and ("redis" in its) == (name == "redis")]
 
     def stop(self):
         self.process.terminate()

@@ -99,6 +99,7 @@ def test_a_postfix_that_defers_refuses_or_freezes(site):
     assert "WARN  next hop: 3 of 3 attempts" in daemon.run("doctor", status=1).stdout
 
     master = psutil.Process(int((postfix.folder / "queue/pid/master.pid").read_text()))
+    master.suspend()  # first, so that it neither starts nor reaps a child meanwhile
     frozen = [master, *master.children()]
     for process in frozen:
         process.suspend()

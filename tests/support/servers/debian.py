@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.basics import ROOT, until
+from tests.support.basics import ROOT, name_of, until
 from tests.support.messages.maildirs import Maildirs, spread
 from tests.support.servers.mail_servers import needs
 
@@ -140,7 +140,7 @@ class Debian:
     def _systemd(self):
         assert self._process.poll() is None, (self._folder / "log").read_text()
         below = psutil.Process(self._process.pid).children(recursive=True)
-        return next((each for each in below if _name_of(each) == "systemd"), None)
+        return next((each for each in below if name_of(each) == "systemd"), None)
 
     def shell(self, command, status=0, stdin=""):
         """Run it as root, check its exit status, and return all that it printed."""
@@ -192,10 +192,3 @@ class Debian:
         self._init.kill()
         self._process.wait()
         shutil.rmtree(self._folder)
-
-
-def _name_of(process):
-    try:
-        return process.name()
-    except psutil.NoSuchProcess:
-        return None
