@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from nbfilter.evaluation.online import one_minus_roca, run_online
+from tests.support import releases
 from tests.support.accuracy import evasion, trials
 from tests.support.daemon import run
 from tests.support.messages import mail
@@ -25,6 +26,20 @@ def test_real_mail_flows_through_whole_and_is_tagged(daemon, sink, tmp_path):
     is_spam = np.array([label == "spam" for label, _ in sent])
     assert tagged[is_spam].mean() >= 0.85
     assert tagged[~is_spam].mean() <= 0.01
+
+
+def test_a_model_of_release_1_0_that_has_mostly_spam(redis, tmp_path):
+    mixed, older = mail.shuffled("commercial"), releases.check_out("1.0", tmp_path)
+    index = mail.write_index(tmp_path / "lessons", mixed[:600])
+    run("train", "--index", index, "--redis", redis.url, **releases.variables_for(older))
+    tagged = {}
+    for label in "spam", "ham":
+        new = [each for each in mixed[600:1200] if each[0] == label]
+        mail.write_index(folder := tmp_path / label, new).unlink()
+        answers = run("classify", "--json", "--redis", redis.url, folder).stdout.splitlines()
+        tagged[label] = np.mean([json.loads(each)["verdict"] == "spam" for each in answers])
+    assert tagged["spam"] >= 0.88
+    assert tagged["ham"] <= 0.02
 
 
 def test_spamassassin():

@@ -103,7 +103,7 @@ def bounded(opinion: float, ham_bound: float) -> float:
     return ham_bound * math.tanh(opinion / ham_bound) if ham_bound else 0.0
 
 
-def _balance(ham: int, spam: int, fitted: Constants) -> float:
+def balance_of(ham: int, spam: int, fitted: Constants) -> float:
     """How much likelier spam lessons are than ham lessons to have met a feature by chance."""
     return float(((spam + 1) / (ham + 1)) ** fitted.balance_power)
 
@@ -136,14 +136,14 @@ def _worths_and_balances(
     A group that is newer than the model goes by the lessons that could have had it. Otherwise,
     where users report only spam, all that is new would become evidence of spam.
     """
-    worths, usual = factors_of(fitted).worths.copy(), _balance(counts.ham, counts.spam, fitted)
+    worths, usual = factors_of(fitted).worths.copy(), balance_of(counts.ham, counts.spam, fitted)
     balances = None
     for tally, groups_by_marker in TALLIED.items():
         markers = counts.cells[getattr(features.spans, tally)].tolist()
         for cell, groups in zip(markers, groups_by_marker, strict=False):  # older ones have fewer
             if (cell[HAM], cell[SPAM]) != (counts.ham, counts.spam):
                 balances = np.full(len(GROUPS), usual) if balances is None else balances
-                balances[groups] = _balance(cell[HAM], cell[SPAM], fitted)
+                balances[groups] = balance_of(cell[HAM], cell[SPAM], fitted)
                 if whole := 1 - ignorance(min(counts.ham, counts.spam)):
                     worths[groups] *= min((1 - ignorance(min(cell[HAM], cell[SPAM]))) / whole, 1)
     return worths, usual if balances is None else balances.repeat(features.group_sizes)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbfilter.classifier.features import HAM, Counts, Features, Floats
+from nbfilter.classifier.features import HAM, SPAM, Counts, Features, Floats
 from nbfilter.classifier.scoring.constants import FITTED, Constants
 from nbfilter.classifier.scoring.documents import (
     DocumentText,
@@ -27,7 +27,7 @@ from nbfilter.classifier.scoring.reputation import (
     reputation_of,
 )
 from nbfilter.classifier.scoring.score import Score
-from nbfilter.classifier.scoring.sections import Opinion, bounded, opinions_of
+from nbfilter.classifier.scoring.sections import Opinion, balance_of, bounded, opinions_of
 from nbfilter.classifier.scoring.standing import with_standing
 from nbfilter.mail.features.groups import GROUPS, Section
 
@@ -63,9 +63,26 @@ class Analysis(NamedTuple):
     """Those that it was made with."""
 
 
+def _newer_lessons(features: Features, counts: Counts, label: int) -> int:
+    """Those since version 1, which all have the first marker."""
+    return sum(counts.cells[features.spans.reader_tally, label].tolist()[:1])
+
+
+def _prior(features: Features, counts: Counts, fitted: Constants) -> float:
+    """Lessons of version 1 were weighed against a scorer that leaned to the commoner label.
+
+    Their weights lean the other way to make up for that, so their share of the model needs it back.
+    """
+    ham = max(counts.ham - _newer_lessons(features, counts, HAM), 0)
+    spam = max(counts.spam - _newer_lessons(features, counts, SPAM), 0)
+    if not ham + spam:
+        return 0
+    return (ham + spam) / (counts.ham + counts.spam) * math.log(balance_of(ham, spam, fitted))
+
+
 def _trust(features: Features, counts: Counts) -> float:
     """In passages and calibration. Lessons of version 1 knew neither, and earn only half."""
-    newer_hams = sum(counts.cells[features.spans.reader_tally, HAM].tolist()[:1])  # oldest marker
+    newer_hams = _newer_lessons(features, counts, HAM)
     needed = min(counts.ham, MIN_LESSONS_TO_REJECT)
     return (1 + newer_hams / needed) / 2 if newer_hams < needed else 1
 
@@ -134,6 +151,8 @@ def analyse(
 ) -> Analysis:
     reputation = reputation_of(features, counts)
     opinions, terms, score = opinions_of(features, counts, reputation, constants)
+    if prior := _prior(features, counts, constants):
+        score = score.plus("prior", prior)
     (of_body, of_documents), by_sections = sequences_of(features), score.weights
     whole_text = opinions["opening"].bounded + opinions["rest"].bounded
     context = sum([opinions[section].bounded for section in _CONTEXT])

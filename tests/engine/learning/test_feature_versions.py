@@ -146,6 +146,24 @@ async def test_an_old_model_still_tells_spam_from_ham_after_reports_of_spam_alon
     assert await verdicts() == ["spam", "ham"]
 
 
+@pytest.mark.parametrize(("fewer", "sign"), [(mail.HAMS, 1), (mail.SPAMS, -1)])
+async def test_old_lessons_lean_to_their_commoner_label(services_with, fewer, sign):
+    engine = services_with()
+
+    async def lean():
+        return sign * dict((await engine.classify(read(mail.NEW_HAM))).parts).get("prior", 0)
+
+    assert await lean() == 0
+    for raw in fewer[:2]:
+        await tell(engine, raw, None)
+    kept = [(label, raw) for label, raw in SAMPLES if raw not in fewer[:2]]
+    at_first = await lean()
+    await train_on(engine, kept[::2])
+    assert 0 < await lean() < 0.7 * at_first
+    await train_on(engine, kept)
+    assert await lean() == 0
+
+
 async def test_doctor_advises_training_again_while_much_is_outdated(redis, services_with):
     def advice():
         lines = run("doctor", "--redis", redis.url, status=2).stdout.splitlines()
