@@ -79,7 +79,8 @@ def read_token(settings: Settings, name: str) -> str:
             settings.data_dir.mkdir(0o700, parents=True, exist_ok=True)
             draft = path.with_suffix(f".{os.getpid()}")
             draft.touch(0o600)
-            draft.write_text(secrets.token_urlsafe(_TOKEN_BYTES) + "\n")
+            # In hex, since `rspamc -P` refuses a token that starts with a dash.
+            draft.write_text(secrets.token_hex(_TOKEN_BYTES) + "\n")
             draft.rename(path)
         words = path.read_text(encoding="utf-8-sig").split()
     except OSError as error:

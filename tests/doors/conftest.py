@@ -28,6 +28,10 @@ class Site(Daemon):
             user_daily_lessons=0,  # so that one test's reports leave the others alone
         )
         self.usual = dict(self.settings)
+        self.data_dir.mkdir(mode=0o700, exist_ok=True)
+        token = self.data_dir / "report-token"
+        token.touch(mode=0o600)
+        token.write_text("-as-earlier-releases-might-begin-one\n")
 
     def use(self, **settings):
         """Go over to the usual settings and these. The banner shows when the worker has."""

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 
 import pytest
 import zstandard
@@ -96,7 +97,7 @@ def test_learning_needs_a_token_and_means_what_a_report_means(site):
     for cause, options in (
         ("missing password", ["learn_spam"]),
         ("missing password", ["-P", "wrong", "learn_ham"]),
-        ("only learn for a user", ["-P", report_token, "learn_spam"]),
+        ("only learn for a user", [f"--password={report_token}", "learn_spam"]),
         ("login name", ["-P", TOKEN, "-d", "<>", "learn_spam"]),
     ):
         status, shown = learn(*options)
@@ -111,7 +112,9 @@ def test_learning_needs_a_token_and_means_what_a_report_means(site):
     assert site.report("forget", raw)["result"] == "forgotten"
 
     for option in ("-d", "-u", "-r"):
-        assert learn("-P", report_token, option, "pupil@example.org", "learn_spam")[0] == 0
+        assert (
+            learn(f"--password={report_token}", option, "pupil@example.org", "learn_spam")[0] == 0
+        )
         assert site.report("forget", raw, user="pupil@example.org")["result"] == "forgotten"
     assert ask_rspamd(site.rspamd_port, f"/learnham?password={TOKEN}", raw)[1]["success"]
     assert site.report("forget", raw)["result"] == "forgotten"
@@ -135,6 +138,11 @@ def test_a_short_password_cannot_be_guessed(start, path):
     assert status("short", "192.0.2.1") == 429
     assert status("short", "192.0.2.2") == 200
     until(lambda: len(daemon.events("login_failed")) == MAX_WRONG_TOKENS)
+
+
+def test_any_new_token_can_follow_an_option(young):
+    folder = young().data_dir
+    assert re.fullmatch(r"[0-9a-f]{32,}\n", (folder / "report-token").read_text())
 
 
 def test_ping_chunks_many_recipients_and_a_connection_that_is_used_again(site, keep):
