@@ -3,7 +3,6 @@
 Each release runs its own commands on the same Redis. It needs this clone's history.
 """
 
-import json
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -21,24 +20,17 @@ DRAWS, JUDGED = 3, 1500
 THIS = "this release"
 
 
-def verdicts(labelled, folder, redis, variables):
-    mail.write_index(folder, labelled)
-    files = [folder / str(number) for number in range(len(labelled))]
-    said = run("classify", "--json", "--redis", redis.url, *files, **variables).stdout
-    answers = {each["file"]: each for each in map(json.loads, said.splitlines())}
-    return [(label, answers[str(file)]) for (label, _), file in zip(labelled, files, strict=True)]
-
-
 def compare(corpus, judges, folder):
     """The first of the judges learns the model."""
     teacher, found = next(iter(judges)), {judge: [] for judge in judges}
     for seed in range(1, DRAWS + 1):
         drawn, lessons = mail.shuffled(corpus, seed), LESSONS[corpus]
+        new = drawn[lessons:][:JUDGED]
         with closing(RedisServer()) as redis:
             index = mail.write_index(folder / "lessons", drawn[:lessons])
             run("train", "--index", index, "--redis", redis.url, **judges[teacher])
             for judge, variables in judges.items():
-                found[judge] += verdicts(drawn[lessons:][:JUDGED], folder / "new", redis, variables)
+                found[judge] += releases.verdicts(new, folder / "new", redis, variables)
     for judge, each in found.items():
         spam, ham = ([answer for label, answer in each if label == of] for of in ("spam", "ham"))
         ranking = one_minus_roca(*(np.array([one["score"] for one in of]) for of in (spam, ham)))

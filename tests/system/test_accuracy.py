@@ -32,12 +32,11 @@ def test_a_model_of_release_1_0_that_has_mostly_spam(redis, tmp_path):
     mixed, older = mail.shuffled("commercial"), releases.check_out("1.0", tmp_path)
     index = mail.write_index(tmp_path / "lessons", mixed[:600])
     run("train", "--index", index, "--redis", redis.url, **releases.variables_for(older))
-    tagged = {}
-    for label in "spam", "ham":
-        new = [each for each in mixed[600:1200] if each[0] == label]
-        mail.write_index(folder := tmp_path / label, new).unlink()
-        answers = run("classify", "--json", "--redis", redis.url, folder).stdout.splitlines()
-        tagged[label] = np.mean([json.loads(each)["verdict"] == "spam" for each in answers])
+    answers = releases.verdicts(mixed[600:1200], tmp_path / "new", redis, {})
+    tagged = {
+        label: np.mean([answer["verdict"] == "spam" for its, answer in answers if its == label])
+        for label in ("spam", "ham")
+    }
     assert tagged["spam"] >= 0.88
     assert tagged["ham"] <= 0.02
 

@@ -100,15 +100,15 @@ def test_a_postfix_that_defers_refuses_or_freezes(site):
 
     master = psutil.Process(int((postfix.folder / "queue/pid/master.pid").read_text()))
     master.suspend()  # first, so that it neither starts nor reaps a child meanwhile
-    frozen = [master, *master.children()]
-    for process in frozen:
+    children = master.children()
+    for process in children:
         process.suspend()
     try:
         worst = until(
             lambda: [f for f in get(daemon, "doctor")["findings"] if f["grade"] == "fail"]
         )
     finally:
-        for process in frozen:
+        for process in master, *children:
             process.resume()
     assert "did not answer in 1.5 s" in worst[0]["text"]
 

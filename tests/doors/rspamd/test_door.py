@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 from nbfilter.doors.wrong_tokens import MAX_WRONG_TOKENS
-from tests.support.basics import free_port, until
+from tests.support.basics import until
 from tests.support.clients.doors import FORGED, ask_rspamd, connect, rest_of
 from tests.support.daemon import TOKEN
 from tests.support.messages import mail
@@ -125,13 +125,12 @@ def test_learning_needs_a_token_and_means_what_a_report_means(site):
 
 
 @pytest.mark.parametrize("path", ["/learnspam", "/fuzzyadd", "/checkv2"])
-def test_a_short_password_cannot_be_guessed(start, path):
-    port = free_port()
-    daemon = start(rspamd=f"127.0.0.1:{port}", token="short", trusted_networks=["127.0.0.1/32"])
+def test_a_short_password_cannot_be_guessed(young, path):
+    daemon = young(token="short", trusted_networks=["127.0.0.1/32"])
 
     def status(password, client):
         headers = f"Password: {password}", f"X-Forwarded-For: {client}"
-        return ask_rspamd(port, path, mail.NEW_SPAM, *headers, source="127.0.0.2")[0]
+        return ask_rspamd(daemon.rspamd_port, path, mail.NEW_SPAM, *headers, source="127.0.0.2")[0]
 
     guesses = [status(f"guess{number}", "192.0.2.1") for number in range(MAX_WRONG_TOKENS + 1)]
     assert guesses == [403] * MAX_WRONG_TOKENS + [429]
